@@ -4,11 +4,11 @@ import os
 import site
 import subprocess
 import sys
-from dataclasses import replace
 
 from driver import Project, Result
 from lora_env.install.venvs import Venv
 from lora_env.lockfile.format import dumps
+from lora_env.values import replace
 
 TOOL = {
     "a/cli.py": "def main():\n    print('tool ran')\n",

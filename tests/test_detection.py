@@ -8,7 +8,6 @@ import platform
 import sys
 import time
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 import pytest
@@ -22,6 +21,7 @@ from lora_env.machine.system import System
 from lora_env.machine.tools import Output, run_tool
 from lora_env.matrix.gpus import load_gpus
 from lora_env.target import OSES, Gpu
+from lora_env.values import field
 
 TABLE = load_gpus([shipped("matrices")])
 RTX_4090 = "0, GPU-aaaa1111, 550.54.14, 24564, 8.9, NVIDIA GeForce RTX 4090\n"
@@ -29,7 +29,6 @@ A100 = "1, GPU-aaaa2222, 550.54.14, 81920, 8.0, NVIDIA A100-SXM4-80GB\n"
 MISMATCH = "Failed to initialize NVML: Driver/library version mismatch"
 
 
-@dataclass
 class Fake(System):
     """Its tools are the first words of `answers`; a run gets the first answer whose words it holds."""
 

@@ -12,7 +12,6 @@ import os
 import shutil
 import subprocess
 import zipfile
-from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -29,6 +28,7 @@ from lora_env.machine.host import host_python
 from lora_env.matrix.judge import Judge
 from lora_env.resolve.zluda import locked_zluda
 from lora_env.target import Target
+from lora_env.values import replace
 
 pytestmark = pytest.mark.skipif(not hasattr(_ctypes, "__file__"), reason="needs a shared library to copy")
 

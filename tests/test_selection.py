@@ -1,7 +1,5 @@
 """Which shipped lock each kind of machine gets."""
 
-from dataclasses import replace
-
 import pytest
 from packaging.version import Version
 
@@ -10,6 +8,7 @@ from lora_env.install.selection import Selector
 from lora_env.lockfile.folder import LockFolder
 from lora_env.lockfile.model import LockedPackage
 from lora_env.machine.detect import DetectedGpu, Machine
+from lora_env.values import replace
 
 SHIPPED = LockFolder(CHECKOUT / "lockfiles").locks
 

@@ -8,13 +8,13 @@ import signal
 import subprocess
 import sys
 import threading
-from dataclasses import replace
 
 import pytest
 from werkzeug import Response
 
 from fake_index import FakeIndex
 from installing import TOOL, Runtime, call, edit_lock, lock, new_venv, ok, uv, versions_in
+from lora_env.values import replace
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX's signals, limits or permissions")
 BIG = "big-1.0-py3-none-any.whl"

@@ -4,7 +4,6 @@ import base64
 import gzip
 import io
 import tarfile
-from dataclasses import replace
 
 import pytest
 from pytest_httpserver import HTTPServer
@@ -15,6 +14,7 @@ from lora_env.errors import OutsideError
 from lora_env.install import archives
 from lora_env.lockfile.format import dumps
 from lora_env.lockfile.model import LockedFile
+from lora_env.values import replace
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """The program's start. A sync or a lock that has nothing to do is answered before the rest is imported."""
 
+import atexit
 import contextlib
 import gc
+import os
 import sys
 
 
@@ -13,11 +15,24 @@ def _show(answer: str) -> None:
 
 def main() -> int:
     # Nearly all that a command makes lives until it ends, so collecting often only costs time.
-    gc.set_threshold(30_000, 20, 20)
-    try:
-        return _answer(sys.argv[1:])
-    finally:
-        gc.freeze()
+    gc.set_threshold(200_000, 20, 20)
+    return _answer(sys.argv[1:])
+
+
+def start() -> None:
+    """`main`, and then an exit that does not free each object in turn. Exit handlers still run."""
+    codes: list[int] = []
+
+    def leave() -> None:
+        for code in codes:
+            for stream in filter(None, (sys.stdout, sys.stderr)):
+                with contextlib.suppress(OSError, ValueError):
+                    stream.flush()
+            os._exit(code)
+
+    atexit.register(leave)  # First, so that it runs last.
+    codes.append(main())
+    sys.exit(codes[0])
 
 
 def _answer(arguments: list[str]) -> int:
@@ -40,4 +55,4 @@ def _answer(arguments: list[str]) -> int:
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    start()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import codecs
 import os
+from functools import cache
 from pathlib import Path
 
 from lora_env.errors import UsageError
@@ -87,6 +88,7 @@ def path_of(url: str) -> Path | None:
     return Path(url2pathname(host + parts.path))
 
 
+@cache
 def shipped(name: str) -> Path:
     """The `matrices` or `lockfiles` folder: at the top of a checkout, else inside the installed package."""
     package = Path(__file__).resolve().parent

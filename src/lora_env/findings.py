@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 Severity = Literal["error", "warning", "note"]
@@ -11,11 +11,15 @@ Severity = Literal["error", "warning", "note"]
 
 @dataclass(frozen=True)
 class Finding:
+    """A dataclass, since `api` hands it out and imports only the standard library."""
+
     id: str
     severity: Severity
     packages: tuple[str, ...]
     message: str
     fix: str = ""
+
+    __replace__ = replace
 
     def as_json(self) -> dict[str, object]:
         return {

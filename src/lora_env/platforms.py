@@ -31,24 +31,24 @@ def _platform_tags(platform: str) -> Iterator[str]:
         yield f"linux_{arch}"
 
 
-def _ranked(python: str, platforms: list[str]) -> dict[tags.Tag, int]:
+def _ranked(python: str, platforms: list[str]) -> dict[str, int]:
     version = numbers(python)
     name = "cp" + python.replace(".", "")
     ordered = [
         *tags.cpython_tags(version, [name], platforms),
         *tags.compatible_tags(version, name, platforms),
     ]
-    return {tag: rank for rank, tag in reversed(list(enumerate(ordered)))}
+    return {str(tag): rank for rank, tag in reversed(list(enumerate(ordered)))}
 
 
 @cache
-def tag_ranks(platform: str, python: str) -> dict[tags.Tag, int]:
+def tag_ranks(platform: str, python: str) -> dict[str, int]:
     """The tags that every machine of this kind can install; lower is better."""
     return _ranked(python, list(_platform_tags(platform)))
 
 
 @cache
-def newer_glibc_ranks(platform: str, python: str) -> dict[tags.Tag, int]:
+def newer_glibc_ranks(platform: str, python: str) -> dict[str, int]:
     """Tags that only newer Linux distributions can install, the least demanding first."""
     os, arch = platform.split("-")
     minors = range(BASELINE_GLIBC + 1, NEWEST_GLIBC + 1)
@@ -79,10 +79,14 @@ def marker_environment(platform: str, python: str) -> dict[str, str]:
 
 
 def applies(marker: Marker | None, target: Target, extra: str = "") -> bool:
-    """Whether a requirement's marker holds on the target. One that cannot be evaluated does not."""
+    return marker is None or holds_on(marker, target.platform, target.python, extra)
+
+
+def holds_on(marker: Marker | None, platform: str, python: str, extra: str = "") -> bool:
+    """A marker that cannot be evaluated does not."""
     if marker is None:
         return True
     try:
-        return marker.evaluate({**marker_environment(target.platform, target.python), "extra": extra})
+        return marker.evaluate({**marker_environment(platform, python), "extra": extra})
     except (ValueError, KeyError):
         return False

@@ -2,17 +2,33 @@
 
 from __future__ import annotations
 
+import os
+import zlib
 from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 from typing import Any, NoReturn, TypeVar
 
-import tomli  # Its compiled wheels read the matrix in half the time of tomllib.
+import msgspec
 
 from lora_env.errors import UsageError
-from lora_env.files import read_text
+from lora_env.files import read_text, shipped
 
 T = TypeVar("T")
 _KINDS = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "a table"}
+
+
+def _as_shipped(path: str) -> dict[str, Any] | None:
+    """A file of the installed matrix, as `scripts/wheel_hook.py` parsed it. None if it has changed since."""
+    matrices = shipped("matrices")
+    if not (path.startswith(f"{matrices}{os.sep}") and path.endswith(".toml")):
+        return None
+    try:
+        with open(f"{matrices.parent}{os.sep}parsed{path[len(str(matrices)) : -4]}json", "rb") as file:
+            checksum, data = msgspec.json.decode(file.read(), type=tuple[int, dict[str, Any]])
+        with open(path, "rb") as file:
+            return data if zlib.crc32(file.read()) == checksum else None
+    except (OSError, msgspec.MsgspecError):
+        return None
 
 
 class Table:
@@ -25,6 +41,8 @@ class Table:
 
     @classmethod
     def parse(cls, text: str, where: str, fix: str = "Correct that entry.") -> Table:
+        import tomli  # Its compiled wheels take half the time of tomllib.
+
         try:
             return cls(tomli.loads(text), where, fix)
         except (tomli.TOMLDecodeError, RecursionError) as error:
@@ -32,7 +50,8 @@ class Table:
 
     @classmethod
     def read(cls, path: Path) -> Table:
-        return cls.parse(read_text(path), str(path))
+        parsed = _as_shipped(str(path))
+        return cls.parse(read_text(path), str(path)) if parsed is None else cls(parsed, str(path))
 
     def __contains__(self, key: str) -> bool:
         return key in self.data
@@ -42,13 +61,13 @@ class Table:
 
     def only(self, *keys: str) -> Table:
         """Refuse any other key, since a misspelt one would be ignored in silence."""
-        for key in self.data:
-            if key not in keys:
-                import difflib
+        if unknown := self.data.keys() - keys:
+            import difflib
 
-                close = difflib.get_close_matches(key, keys, n=1)
-                hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(keys)}"
-                self.fail(key, f"is not a known key; {hint}")
+            key = next(key for key in self.data if key in unknown)
+            close = difflib.get_close_matches(key, keys, n=1)
+            hint = f"did you mean `{close[0]}`?" if close else f"the keys are {', '.join(keys)}"
+            self.fail(key, f"is not a known key; {hint}")
         return self
 
     def format(self, newest: int) -> Table:
@@ -70,7 +89,8 @@ class Table:
         return value
 
     def text(self, key: str, default: str | None = None) -> str:
-        return self._get(key, str, default)
+        value = self.data.get(key, default)
+        return value if type(value) is str else self._get(key, str, default)
 
     def integer(self, key: str, default: int | None = None) -> int:
         return self._get(key, int, default)
@@ -80,7 +100,7 @@ class Table:
 
     def choice(self, key: str, choices: Collection[str], default: str | None = None) -> str:
         value = self.text(key, default)
-        if key in self and value not in choices:
+        if value not in choices and key in self:
             self.fail(key, f"is {value!r}, not one of {', '.join(choices)}")
         return value
 
@@ -89,7 +109,7 @@ class Table:
         if isinstance(self.data.get(key), str):
             return (self.data[key],)
         values: list[Any] = self._get(key, list, None if required else [])
-        if not all(isinstance(value, str) for value in values):
+        if not {str}.issuperset(map(type, values)):
             self.fail(key, "must be a list of quoted strings")
         return tuple(values)
 
@@ -97,7 +117,11 @@ class Table:
         return self._parse(key, parse, self.text(key, default))
 
     def each(self, key: str, parse: Callable[[str], T], *, required: bool = False) -> tuple[T, ...]:
-        return tuple(self._parse(key, parse, text) for text in self.texts(key, required=required))
+        texts = self.texts(key, required=required)
+        try:
+            return tuple(map(parse, texts))
+        except ValueError:
+            return tuple(self._parse(key, parse, text) for text in texts)
 
     def _parse(self, key: str, parse: Callable[[str], T], text: str) -> T:
         try:

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from lora_env.values import Struct
 
 OSES = ("linux", "windows", "macos")
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64", "macos-x86_64")
 BACKENDS = ("cuda", "rocm", "zluda", "xpu", "mps", "cpu")
 
 
-@dataclass(frozen=True)
-class Gpu:
+class Gpu(Struct, frozen=True):
     name: str
     vendor: str
     """`nvidia`, `amd`, `intel` or `apple`."""
@@ -18,8 +17,7 @@ class Gpu:
     """As its vendor's compiler writes it: `sm_89`, `gfx1100`, `bmg`, `apple-silicon`."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Target:
+class Target(Struct, frozen=True, kw_only=True):
     os: str
     arch: str
     python: str

@@ -6,10 +6,11 @@ import contextlib
 import re
 import struct
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
+
+from lora_env.values import Struct
 
 # Mangled C++ names in torch's namespaces, with any vtable or type-info prefix, and its C interface.
 _TORCH_SYMBOL = re.compile(r"_Z(T[VISHW]|GV)?N?K?[RO]?(3c10|2at|5torch|6caffe2)|aoti_torch_|torch_")
@@ -23,8 +24,7 @@ def is_shared_library(name: str) -> bool:
     return _SHARED_LIBRARY.fullmatch(name) is not None
 
 
-@dataclass(frozen=True)
-class Binary:
+class Binary(Struct, frozen=True, dict=True):
     """A file that cannot be parsed needs nothing and offers nothing."""
 
     path: Path

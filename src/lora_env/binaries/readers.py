@@ -6,7 +6,6 @@ import ast
 import json
 import re
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -18,13 +17,13 @@ from lora_env.index.metadata import Contents, parse_metadata, wheel_metadata_tex
 from lora_env.matrix.flavours import as_codes, flavour_in
 from lora_env.platforms import applies
 from lora_env.target import Target
+from lora_env.values import Struct
 
 Facts = dict[str, Any]
 """The keys of one entry in `matrices/builds/`."""
 
 
-@dataclass(frozen=True)
-class Wheel:
+class Wheel(Struct, frozen=True):
     package: str
     version: Version
     name: str

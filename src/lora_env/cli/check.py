@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import os
 import sys
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lora_env.cli.context import Context, shown, target_flags
@@ -28,10 +27,10 @@ from lora_env.project.settings import TargetWish
 from lora_env.resolve.targets import aim
 from lora_env.target import Target
 from lora_env.text import counted
+from lora_env.values import Struct, asdict, replace
 
 
-@dataclass(frozen=True)
-class Checked:
+class Checked(Struct, frozen=True):
     inventory: Inventory
     target: Target
     findings: list[Finding]
@@ -188,7 +187,7 @@ def _run_steps(context: Context, environment: Environment, checked: Checked) -> 
         cpu_only="cpu" in (flags.backend, *flags.gpus),
         announce=context.report.progress,
     ).run()
-    context.report.data["steps"] = [vars(step) for step in steps]
+    context.report.data["steps"] = [asdict(step) for step in steps]
     for step in steps:
         where = f" on {step.device}" if step.device else ""
         context.report.say(f"  {step.name:<26}{step.status}{where}{': ' if step.detail else ''}{step.detail}")

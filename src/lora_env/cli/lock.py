@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -32,6 +31,7 @@ from lora_env.resolve.targets import Aim, aim
 from lora_env.tables import Table
 from lora_env.target import Target
 from lora_env.text import counted
+from lora_env.values import asdict, replace
 
 
 def run(arguments: argparse.Namespace, report: Report) -> None:
@@ -113,7 +113,7 @@ def _inputs(context: Context, folder: LockFolder, recipe: Recipe, one: Aim) -> I
     path = folder.nearest(one.as_written, any_python=one.python_is_open)
     if recipe.names_lists or path is None:
         return inputs_for(context, recipe, one.target)
-    given = {key: value for key, value in vars(recipe).items() if value}
+    given = {key: value for key, value in asdict(recipe).items() if value}
     earlier = replace(recipe_of(folder.locks[path]), **given)
     if arguments.upgrade or arguments.upgrade_package:
         return inputs_for(context, earlier, one.target)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
 from pathlib import Path
 
 from lora_env.cli import summary
@@ -15,6 +14,7 @@ from lora_env.project.inputs import Recipe
 from lora_env.resolve.staleness import inputs_of, staleness
 from lora_env.resolve.targets import Aim
 from lora_env.target import Target
+from lora_env.values import replace
 
 
 def check_folder(context: Context, folder: LockFolder, recipe: Recipe) -> None:

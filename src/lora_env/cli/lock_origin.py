@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -16,14 +15,14 @@ from lora_env.matrix.load import Matrix
 from lora_env.project.inputs import Inputs
 from lora_env.project.settings import load_settings
 from lora_env.resolve.staleness import inputs_of, recipe_of, staleness
+from lora_env.values import Struct, replace
 
 
 def is_shipped(path: Path) -> bool:
     return path.resolve().parent == shipped(DEFAULT_FOLDER)
 
 
-@dataclass(frozen=True)
-class Origin:
+class Origin(Struct, frozen=True):
     path: Path
     lock: Lock
     root: Path

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -15,6 +14,7 @@ from lora_env.errors import UsageError
 from lora_env.machine.host import host_os, host_python
 from lora_env.project.settings import TargetWish
 from lora_env.target import Target
+from lora_env.values import replace
 
 
 class Reused:

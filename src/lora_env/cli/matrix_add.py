@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from contextlib import closing
-from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
@@ -27,10 +26,10 @@ from lora_env.matrix.stacks import PYPI
 from lora_env.resolve.asked import pin_of
 from lora_env.resolve.supply import Supply
 from lora_env.text import counted
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True)
-class _Wish:
+class _Wish(Struct, frozen=True):
     text: str
     versions: SpecifierSet
     flavours: tuple[Flavour, ...]

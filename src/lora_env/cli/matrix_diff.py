@@ -18,6 +18,7 @@ from lora_env.review.folders import layers_of
 from lora_env.review.revisions import unpack_revision
 from lora_env.review.wording import python_range
 from lora_env.text import counted
+from lora_env.values import asdict
 
 _MOST_EDITS = 40
 
@@ -38,7 +39,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         old, new = (_matrix(vars(arguments)[side], Path(scratch, side)) for side in ("old", "new"))
         scope = scope_of(arguments, new, together=False)
         edited, shifted = list(edits(old, new, scope)), list(shifts(old, new, scope, report.progress))
-    report.data["entries"] = [vars(edit) for edit in edited]
+    report.data["entries"] = [asdict(edit) for edit in edited]
     report.data["changes"] = [_as_json(shift) for shift in shifted]
     report.say(*_edit_lines(edited))
     for (platform, backend), group in itertools.groupby(shifted, lambda s: (s.platform, s.backend)):
@@ -53,7 +54,10 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
 
 
 def _as_json(shift: Shift) -> dict[str, object]:
-    return {**{key: value for key, value in vars(shift).items() if key != "question"}, **vars(shift.question)}
+    return {
+        **{key: value for key, value in asdict(shift).items() if key != "question"},
+        **asdict(shift.question),
+    }
 
 
 def _edit_lines(edited: list[Edit]) -> Iterator[str]:

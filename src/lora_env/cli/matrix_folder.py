@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 from lora_env.cli.context import Context
@@ -10,10 +9,10 @@ from lora_env.cli.overlays import overlay_folders
 from lora_env.errors import UsageError
 from lora_env.files import cache_dir, shipped
 from lora_env.matrix.load import Matrix, is_whole, load_matrix
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True)
-class Workplace:
+class Workplace(Struct, frozen=True):
     matrix: Matrix
     own: Path | None
     """The topmost folder, unless it is the installed matrix or a downloaded one."""

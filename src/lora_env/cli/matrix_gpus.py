@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import textwrap
-from dataclasses import replace
 
 from lora_env.cli.context import Context
 from lora_env.cli.matrix_filters import scope_of
@@ -13,6 +12,7 @@ from lora_env.findings import Finding
 from lora_env.review.answers import System
 from lora_env.review.listing import asked_in, fits
 from lora_env.target import Gpu
+from lora_env.values import replace
 
 _WIDTH = 100
 

@@ -17,6 +17,7 @@ from lora_env.review.listing import Listed, listed
 from lora_env.review.scope import Scope
 from lora_env.review.wording import run_in_words, some_cards
 from lora_env.target import PLATFORMS
+from lora_env.values import asdict
 
 
 def _names(stack: Stack) -> set[str]:
@@ -41,7 +42,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     for number, row in enumerate(once.values()):
         served = _served(row)
         report.data["stacks"].append(
-            {**as_json(row), "serves": list(served), "runs": [vars(run) for run in row.stack.runs]}
+            {**as_json(row), "serves": list(served), "runs": [asdict(run) for run in row.stack.runs]}
         )
         report.say(*([""] if number else []), row.stack.id, *table(list(_facts(row, served)), "  "))
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 from contextlib import closing
-from dataclasses import replace
 from fnmatch import fnmatchcase
 from pathlib import Path
 
@@ -27,6 +26,7 @@ from lora_env.matrix.stacks import PYPI, Stack
 from lora_env.resolve.supply import Supply
 from lora_env.target import PLATFORMS, numbers
 from lora_env.text import counted
+from lora_env.values import replace
 
 
 def run(arguments: argparse.Namespace, report: Report) -> None:

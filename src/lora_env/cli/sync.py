@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 import sys
-from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -31,6 +30,7 @@ from lora_env.project.settings import TargetWish
 from lora_env.resolve.staleness import recipe_of
 from lora_env.resolve.targets import NO_GPU, aim, named_gpus
 from lora_env.text import counted
+from lora_env.values import asdict, replace
 
 if TYPE_CHECKING:
     from lora_env.diagnose.system_sync import SystemSync
@@ -105,7 +105,7 @@ def _prepare(
         import_test=not arguments.no_import_test,
         may_build=not arguments.no_build,
     )
-    sync = Sync(**vars(job), venv=venv, exact=arguments.exact) if venv else _system_sync(job)
+    sync = Sync(**asdict(job), venv=venv, exact=arguments.exact) if venv else _system_sync(job)
     return sync, context.machine, stale
 
 
@@ -132,7 +132,7 @@ def _venv(context: Context) -> Venv | None:
 def _system_sync(job: Job) -> SystemSync:
     from lora_env.diagnose.system_sync import SystemSync
 
-    return SystemSync(**vars(job))
+    return SystemSync(**asdict(job))
 
 
 def _gpus_in_settings(context: Context) -> tuple[str, ...]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.version import Version
@@ -20,6 +19,7 @@ from lora_env.matrix.records import Record
 from lora_env.matrix.stacks import Stack, read_stack
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS
+from lora_env.values import Struct, field
 
 _BUILDS_HEAD = "# Read from PyPI's wheels by `lora-env matrix add`. Do not edit.\nformat = 1\n"
 _STACKS_HEAD = (
@@ -43,8 +43,7 @@ def _id(row: Data) -> str:
     return read_stack(Table(row, "a stack")).id
 
 
-@dataclass(frozen=True)
-class Change:
+class Change(Struct, frozen=True):
     verb: str
     """`added`, `updated` or `removed`."""
     stack: Stack
@@ -52,8 +51,7 @@ class Change:
     path: Path
 
 
-@dataclass
-class Addition:
+class Addition(Struct):
     """Nothing is written before `save`, so a failure on the way leaves the folder as it was."""
 
     matrix: Matrix

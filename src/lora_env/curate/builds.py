@@ -6,7 +6,6 @@ import hashlib
 import threading
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import TypeVar
@@ -30,14 +29,14 @@ from lora_env.platforms import tag_ranks
 from lora_env.resolve.supply import Supply
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS, Target
+from lora_env.values import Struct
 
 T = TypeVar("T")
 R = TypeVar("R")
 _THREADS = 6
 
 
-@dataclass(frozen=True, eq=False)
-class Published:
+class Published(Struct, frozen=True, eq=False):
     """One release's wheels for one platform."""
 
     index: str

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -18,12 +17,12 @@ from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import ANY_VERSION, PYPI, stack_id
 from lora_env.target import Target
+from lora_env.values import Struct, replace
 
 CellData = str | dict[str, Any]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Row:
+class Row(Struct, frozen=True, kw_only=True):
     """What is known of a build of torch before its cells are filled."""
 
     torch: Version

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -17,6 +16,7 @@ from lora_env.matrix.judge import TORCH, driver_below
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.rules import requirement
 from lora_env.matrix.stacks import PYPI, Cell, Stack
+from lora_env.values import Struct
 
 Problems = Iterator[tuple[str, str]]
 """Each false key, and the rest of a sentence that begins with it."""
@@ -26,8 +26,7 @@ def _name(index: str) -> str:
     return "PyPI" if index == PYPI else index
 
 
-@dataclass(frozen=True)
-class Claims:
+class Claims(Struct, frozen=True):
     matrix: Matrix
     """Without stacks, so that no row vouches for itself."""
     reader: WheelReader

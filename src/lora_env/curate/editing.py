@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Hashable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,14 +12,14 @@ import tomlkit
 from lora_env.errors import UsageError
 from lora_env.files import decode, write_atomically
 from lora_env.tables import Table
+from lora_env.values import Struct
 
 Data = Mapping[str, Any]
 _SUB_TABLES = ("libraries", "build")
 _ONE_PER_LINE = ("requires", "files")
 
 
-@dataclass
-class _Row:
+class _Row(Struct):
     data: Data
     text: str
     """From the comments that stand directly above it to the start of the next row."""

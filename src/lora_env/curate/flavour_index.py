@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
 from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
@@ -22,6 +21,7 @@ from lora_env.matrix.records import Record, read_record
 from lora_env.matrix.rules import requirement
 from lora_env.platforms import applies
 from lora_env.tables import Table
+from lora_env.values import Struct, field
 
 Entry = dict[str, Any]
 
@@ -32,8 +32,7 @@ def on_index(reader: WheelReader, index: str, package: str, flavour: Flavour) ->
     return [one for one in found if flavour_in(one.version.local) in (None, flavour)]
 
 
-@dataclass
-class FlavourIndex:
+class FlavourIndex(Struct):
     matrix: Matrix
     reader: WheelReader
     flavour: Flavour

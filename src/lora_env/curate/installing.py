@@ -10,7 +10,6 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -24,6 +23,7 @@ from lora_env.machine.detect import DetectedGpu, Machine
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import PYPI, Cell, Stack
+from lora_env.values import Struct
 
 _HEAD = "# Written by `lora-env matrix verify --install`. See docs/matrix.md.\nformat = 1\n"
 
@@ -54,8 +54,7 @@ def requirements_of(matrix: Matrix, stack: Stack, python: str, end: str) -> list
     return [f"{TORCH}=={stack.build}", *filter(None, lines), "numpy"]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Installation:
+class Installation(Struct, frozen=True, kw_only=True):
     matrix: Matrix
     stack: Stack
     machine: Machine

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from typing import Any
 
 from packaging.requirements import Requirement
@@ -21,6 +20,7 @@ from lora_env.matrix.rules import requirement
 from lora_env.matrix.stacks import PYPI, Stack, digest_of, read_stack
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, PLATFORMS
+from lora_env.values import replace
 
 REFERENCE = "linux-x86_64"
 """The platform that has every release of torch."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import replace
 
 from packaging.version import Version
 
@@ -19,6 +18,7 @@ from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.resolve.asked import Ask
 from lora_env.target import Target
+from lora_env.values import replace
 
 
 class Extension:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 
 from packaging.version import Version
 
@@ -22,6 +21,7 @@ from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.records import Record
 from lora_env.matrix.stacks import PYPI, Stack
+from lora_env.values import replace
 
 
 def _shown(value: object) -> str:

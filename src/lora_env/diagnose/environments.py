@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -12,6 +11,7 @@ from lora_env.errors import UsageError
 from lora_env.install.venvs import Installed, Venv, installed_in
 from lora_env.project.settings import TargetWish
 from lora_env.target import normalise_arch
+from lora_env.values import Struct
 
 _SITES = (
     "Lib/site-packages",
@@ -22,8 +22,7 @@ _SITES = (
 _PYTHONS = ("Scripts/python.exe", "python.exe", "bin/python", "bin/python3")
 
 
-@dataclass(frozen=True)
-class Environment:
+class Environment(Struct, frozen=True, dict=True):
     root: Path
     sites: tuple[Path, ...]
     """In the order in which Python searches them."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
 from typing import BinaryIO
 
 from lora_env.diagnose.log_ending import Failure, ending, failures_in, outlived
@@ -17,6 +16,7 @@ from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.signatures import MOODS, NONE, UNKNOWN, Signature
 from lora_env.text import without_credentials
+from lora_env.values import Struct, replace
 
 _QUOTED = 200
 _SECRET = re.compile(
@@ -30,8 +30,7 @@ _REPAIR = "`lora-env check --fix` shows the smallest repair."
 _CHECK = "Run `lora-env check --run` to test the environment itself."
 
 
-@dataclass(frozen=True)
-class Explanation:
+class Explanation(Struct, frozen=True):
     cause: str
     findings: tuple[Finding, ...]
     """The cause first, as the only error."""

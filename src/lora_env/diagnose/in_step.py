@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -17,13 +16,13 @@ from lora_env.matrix.judge import TORCH
 from lora_env.project.inputs import Recipe, gather
 from lora_env.project.settings import Settings
 from lora_env.resolve.locker import Locker, Request
+from lora_env.values import Struct, replace
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
 
 
-@dataclass
-class InStep:
+class InStep(Struct):
     have: Preinstalled
     open_sources: Callable[[], Sources]
     announce: Callable[[str], None]

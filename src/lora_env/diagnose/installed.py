@@ -6,7 +6,6 @@ import contextlib
 import json
 import os
 import zipfile
-from dataclasses import dataclass, replace
 
 from packaging.version import Version
 
@@ -22,12 +21,12 @@ from lora_env.matrix.flavours import is_foreign, labelled, public
 from lora_env.matrix.load import Matrix
 from lora_env.tables import Table
 from lora_env.target import Target
+from lora_env.values import Struct, replace
 
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
-@dataclass(frozen=True)
-class _OnDisk:
+class _OnDisk(Struct, frozen=True):
     found: Installed
 
     def namelist(self) -> list[str]:

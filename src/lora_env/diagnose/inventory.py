@@ -2,17 +2,15 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from packaging.version import Version
 
 from lora_env.findings import Finding
 from lora_env.matrix.builds import Build
 from lora_env.project.settings import TargetWish
+from lora_env.values import Struct, field
 
 
-@dataclass
-class Inventory:
+class Inventory(Struct):
     versions: dict[str, Version] = field(default_factory=dict)
     """Each with the label of its real build, as the judge takes it."""
     seen: dict[str, Build] = field(default_factory=dict)

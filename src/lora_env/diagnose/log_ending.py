@@ -3,18 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from lora_env.diagnose.log_hits import Hit
 from lora_env.diagnose.log_tracebacks import Raised
 from lora_env.matrix.signatures import FAILURES, NONE, UNKNOWN
+from lora_env.values import Struct
 
 _RANKS = ("error", "warning", "symptom", "wrapper", "guess")
 _NEAR = 600
 
 
-@dataclass(frozen=True)
-class Failure:
+class Failure(Struct, frozen=True):
     start: int
     hit: Hit | None
     """None for an exception that no signature knows."""

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, field
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
@@ -16,13 +15,13 @@ from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import ANY_VERSION, PYPI
 from lora_env.target import Gpu, Target
+from lora_env.values import Struct, field
 
 _ABOUT_THE_BUILD = ("cpu-build", "cuda-mismatch", "gpu-unsupported", "driver-too-old")
 _MOST_NAME_WORDS = 7
 
 
-@dataclass
-class Facts:
+class Facts(Struct):
     versions: dict[str, Version] = field(default_factory=dict)
     os: str | None = None
     python: str | None = None

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from lora_env.diagnose.log_tracebacks import Raised, exceptions_in
 from lora_env.findings import Finding, Severity
 from lora_env.matrix.signatures import Signature
+from lora_env.values import Struct
 
 _CAUGHT_MESSAGE = 120
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Hit:
+class Hit(Struct, frozen=True, kw_only=True, eq=False):
     signature: Signature
     start: int
     end: int

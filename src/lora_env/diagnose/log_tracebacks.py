@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
 
 from lora_env.diagnose.log_text import TRACEBACK
+from lora_env.values import Struct, replace
 
 _LONGEST_MESSAGE = 700
 _FARTHEST_FRAME = 1200
@@ -22,8 +22,7 @@ _PART = re.compile(
 _NAME = re.compile(r"[\w.]{0,120}")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Raised:
+class Raised(Struct, frozen=True, kw_only=True):
     start: int
     """Of the exception's name."""
     end: int

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from urllib.parse import unquote
 
 from packaging.markers import InvalidMarker, Marker
@@ -19,6 +18,7 @@ from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.platforms import marker_environment
 from lora_env.project.settings import TargetWish
+from lora_env.values import Struct
 
 _NAME = r"(?P<name>[A-Za-z][\w.-]{0,80}?)"
 _VERSION = r"(?P<version>\d[\w.+!]{0,80})"
@@ -39,8 +39,7 @@ FOREIGN = "conda"
 """The label given to a build that is known not to be PyPI's, where nothing says what it is."""
 
 
-@dataclass(frozen=True)
-class _Entry:
+class _Entry(Struct, frozen=True):
     name: str
     version: Version
     conda_build: str = ""

@@ -6,7 +6,6 @@ import site
 import sys
 import sysconfig
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from lora_env.install.venvs import State
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.flavours import flavour_in, is_foreign, labelled, public
 from lora_env.matrix.judge import TORCH, Judge
+from lora_env.values import Struct, replace
 
 
 def running_environment() -> Environment:
@@ -32,8 +32,7 @@ def running_environment() -> Environment:
     return Environment(Path(sys.prefix).resolve(), tuple({own.resolve(): None, **sites}))
 
 
-@dataclass
-class Preinstalled:
+class Preinstalled(Struct, dict=True):
     environment: Environment
     fit: Fit
     root: Path

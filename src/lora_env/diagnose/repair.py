@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from packaging.requirements import Requirement
@@ -28,12 +27,12 @@ from lora_env.resolve.choice import Choice
 from lora_env.resolve.locker import Locker
 from lora_env.resolve.ranking import Ranking
 from lora_env.resolve.solver import Solution, solve
+from lora_env.values import Struct, replace
 
 _MOST_STACKS = 8
 
 
-@dataclass(frozen=True)
-class Repair:
+class Repair(Struct, frozen=True):
     install: tuple[LockedPackage, ...]
     remove: list[Installed]
     versions: Mapping[str, Version]

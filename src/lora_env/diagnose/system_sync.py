@@ -6,7 +6,6 @@ import os
 import sys
 import sysconfig
 import tempfile
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lora_env.diagnose.environments import Environment
@@ -21,6 +20,7 @@ from lora_env.install.plan import Plan
 from lora_env.install.venvs import STATE, State, Venv
 from lora_env.lockfile.model import LockedPackage
 from lora_env.machine.host import host_python
+from lora_env.values import replace
 
 _OVERRIDES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
 
@@ -36,8 +36,7 @@ def refuse_managed_python() -> None:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class SystemSync(Job):
+class SystemSync(Job, frozen=True, kw_only=True):
     def preview(self) -> tuple[Synced, GpuSetup]:
         lock, have = self.fit.lock, Preinstalled(running_environment(), self.fit, self.root)
         if lock.target.python != host_python():

@@ -7,7 +7,6 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from packaging.version import Version
@@ -18,6 +17,7 @@ from lora_env.install.imports import try_imports
 from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.judge import TORCH
 from lora_env.target import Target
+from lora_env.values import Struct
 
 # Each step's name in steps.py, the packages that it needs, what it is, and the finding if it fails.
 _STEPS = (
@@ -33,8 +33,7 @@ _STEPS = (
 )
 
 
-@dataclass(frozen=True)
-class Step:
+class Step(Struct, frozen=True):
     name: str
     status: str
     """`passed`, `failed` or `not tried`."""
@@ -42,8 +41,7 @@ class Step:
     detail: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Trial:
+class Trial(Struct, frozen=True, kw_only=True):
     python: Path
     versions: Mapping[str, Version]
     target: Target

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
-from dataclasses import replace
 
 from lora_env.diagnose.declared import unmet_bounds
 from lora_env.diagnose.environments import Environment
@@ -22,6 +21,7 @@ from lora_env.matrix.load import Matrix
 from lora_env.project.settings import TargetWish
 from lora_env.resolve.targets import aim
 from lora_env.target import Target
+from lora_env.values import replace
 
 
 def target_for(

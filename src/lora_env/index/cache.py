@@ -21,17 +21,18 @@ class Cache:
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def _path(self, kind: str, key: str) -> Path:
-        return self.root / kind / hashlib.sha256(key.encode()).hexdigest()[:40]
+    def _path(self, kind: str, key: str) -> str:
+        """As text, since joining a Path takes longer than reading the file."""
+        return f"{self.root}{os.sep}{kind}{os.sep}{hashlib.sha256(key.encode()).hexdigest()[:40]}"
 
     def has(self, kind: str) -> bool:
-        return os.path.isdir(self.root / kind)  # noqa: PTH112 - Path.is_dir raises if it may not look
+        return os.path.isdir(self.root / kind)  # Path.is_dir raises if it may not look
 
     def head(self, kind: str, key: str) -> tuple[bytes, Callable[[int, int], bytes]] | None:
         """An entry's first line, and a way to read parts of the rest, which has no checksum here."""
         path = self._path(kind, key)
         try:
-            with path.open("rb") as file:
+            with open(path, "rb") as file:
                 line = file.readline(_LONGEST_HEAD)
         except OSError:
             return None
@@ -44,7 +45,7 @@ class Cache:
         """None if it cannot be written."""
         path, line = self._path(kind, key), b"%b%b\n" % (_checksum(head), head)
         try:
-            write_atomically(path, [line, *rest])
+            write_atomically(Path(path), [line, *rest])
         except OSError:
             return None
         return partial(_part, path, len(line))
@@ -61,8 +62,8 @@ def _checksum(data: bytes) -> bytes:
     return b"%08x " % zlib.crc32(data)
 
 
-def _part(path: Path, skipped: int, start: int, size: int) -> bytes:
-    with contextlib.suppress(OSError), path.open("rb") as file:
+def _part(path: str, skipped: int, start: int, size: int) -> bytes:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
         file.seek(skipped + start)
         return file.read(size)
     return b""

@@ -27,7 +27,6 @@ from lora_env.index.listing import Listing, Page, Shelf, grouped
 from lora_env.index.metadata import (
     LARGEST_METADATA,
     Metadata,
-    headers_of,
     parse_metadata,
     wheel_metadata_text,
 )
@@ -35,6 +34,7 @@ from lora_env.index.pages import ACCEPT, File
 from lora_env.index.releases import Release
 from lora_env.index.remote_zip import FIRST_RANGE, open_remote
 from lora_env.index.wheel_tail import metadata_from_tail
+from lora_env.values import asdict, replace
 
 if TYPE_CHECKING:
     import httpx
@@ -162,14 +162,11 @@ class Index:
         return None if may_differ else self.cache.get(kind, file.sha256 or file.url)
 
     def metadata(self, wheel: File, *, refresh: bool = False) -> Metadata:
-        text = self._cached("metadata-1", wheel, refresh)
-        if text is None:
-            text = self._published_metadata(wheel)
-            if text is None:
-                text = self._metadata_inside(wheel)
-            text = headers_of(text)
-            self.cache.put("metadata-1", wheel.sha256 or wheel.url, text)
-        return parse_metadata(text)
+        if known := self._cached("metadata-2", wheel, refresh):
+            return msgspec.convert(known, Metadata)
+        metadata = parse_metadata(self._published_metadata(wheel) or self._metadata_inside(wheel))
+        self.cache.put("metadata-2", wheel.sha256 or wheel.url, asdict(metadata))
+        return metadata
 
     def _metadata_inside(self, wheel: File) -> str:
         with _as_a_wheel(wheel), self._open(wheel) as stream:
@@ -211,4 +208,4 @@ class Index:
                     pass  # So that a sign-in page is never hashed in its place.
             known = download(self.http, file.url, None)
             self.cache.put("hashes-1", file.url, known)
-        return file._replace(sha256=known[0], size=known[1])
+        return replace(file, sha256=known[0], size=known[1])

@@ -99,6 +99,7 @@ class Http:
 
     def __init__(self, *, offline: bool = False) -> None:
         self.offline = offline
+        self.before_request: Callable[[], None] = lambda: None
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         self._idle: dict[tuple[str, str], list[httpx.Client]] = {}
         self._certificates: ssl.SSLContext | None = None
@@ -176,6 +177,7 @@ class Http:
             raise OutsideError(
                 f"{url} is needed and is not in the cache", "Run the command without --offline.", id="network"
             )
+        self.before_request()
         import httpx
 
         login = self._logins.get(_origin(url))

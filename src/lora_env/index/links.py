@@ -11,7 +11,7 @@ from lora_env.files import path_of, read_text
 from lora_env.index.cache import Cache
 from lora_env.index.client import Index
 from lora_env.index.http import Http
-from lora_env.index.pages import FILE_NAME, SHA256, File, parse_html
+from lora_env.index.pages import FILE_NAME, SHA256, File
 from lora_env.index.releases import Release, releases_of, version_in
 
 
@@ -50,6 +50,8 @@ class Links(_Flat):
 
     def _on_disk(self, path: Path) -> list[File]:
         if path.is_file():
+            from lora_env.index.html_pages import parse_html
+
             return parse_html(read_text(path), self.url)
         if not path.is_dir():
             raise UsageError(f"the folder of packages {path} does not exist", "Correct --find-links.")

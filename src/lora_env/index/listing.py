@@ -17,7 +17,7 @@ from typing import Any
 import msgspec
 from packaging.version import Version
 
-from lora_env.index.pages import File, as_entry, check_api_version, parse_html, usable_files
+from lora_env.index.pages import File, as_entry, check_api_version, usable_files
 from lora_env.index.releases import Release, version_in
 
 _IN_MEMORY = 8 << 20
@@ -51,6 +51,8 @@ def _entries(
     body: bytes, content_type: str, url: str, project: str
 ) -> Iterable[tuple[str, bytes | msgspec.Raw]]:
     if "json" not in content_type:
+        from lora_env.index.html_pages import parse_html
+
         files = parse_html(body.decode("utf-8", "replace"), url, project)
         return ((file.name, msgspec.json.encode(as_entry(file))) for file in files)
     try:
@@ -129,8 +131,9 @@ class Listing:
         data = self._read(start, size)
         return self._again().entries(version) if self._again and zlib.crc32(data) != crc else data
 
-    def _files(self, version: str) -> list[File]:
-        return usable_files(msgspec.json.decode(b"[%b]" % self.entries(version)), self.page.url)
+    def _files(self, version: str, is_wanted: Callable[[str], object] = bool) -> list[File]:
+        entries = msgspec.json.decode(b"[%b]" % self.entries(version))
+        return usable_files([entry for entry in entries if is_wanted(entry["filename"])], self.page.url)
 
     def files(self) -> list[File]:
         return [file for version in self.page.spans for file in self._files(version)]

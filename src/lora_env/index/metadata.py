@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import re
 import zipfile
-from dataclasses import dataclass
 from functools import cache
 from typing import Protocol
 
 from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.utils import canonicalize_name
+
+from lora_env.values import Struct
 
 LARGEST_METADATA = 16 << 20
 _FIELD = re.compile(
@@ -19,8 +20,7 @@ _FIELD = re.compile(
 )
 
 
-@dataclass(frozen=True)
-class Metadata:
+class Metadata(Struct, frozen=True):
     name: str
     version: str
     requires: tuple[str, ...] = ()

@@ -3,29 +3,31 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
 
-from packaging.tags import Tag, parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from lora_env.index.pages import File
+from lora_env.values import Struct
 
 _SDIST_ENDINGS = (".tar.gz", ".zip", ".tgz", ".tar.bz2")
+_MOST_TAGS = 1000
 _normal = cache(canonicalize_name)
 
 
 @cache
-def _tags(text: str) -> frozenset[Tag]:
-    try:
-        return parse_tag(text)
-    except ValueError:
-        return frozenset()
+def _tags(pythons: str, abis: str, platforms: str) -> frozenset[str]:
+    parts = (part.lower().split(".") for part in (pythons, abis, platforms))
+    return frozenset(map("-".join, itertools.islice(itertools.product(*parts), _MOST_TAGS)))
 
 
-def tags_of(wheel_name: str) -> frozenset[Tag]:
-    return _tags("-".join(wheel_name[:-4].split("-")[-3:]))
+def tags_of(wheel_name: str) -> frozenset[str]:
+    """As `cp311-cp311-win_amd64`. Text compares many times faster than packaging's tags."""
+    parts = wheel_name[:-4].split("-")
+    return _tags(*parts[-3:]) if len(parts) >= 3 else frozenset()
 
 
 def _build_number(wheel_name: str) -> tuple[int, str]:
@@ -35,26 +37,30 @@ def _build_number(wheel_name: str) -> tuple[int, str]:
     return int(build.removesuffix(letters) or -1), letters
 
 
-class Release:
-    __slots__ = ("_files", "_fitting", "_project", "_read", "_text", "_version", "source")
+Files = Callable[[str, Callable[[str], object]], list[File]]
+"""Gives those files of a version whose names pass a test."""
 
-    def __init__(self, project: str, version: str, read: Callable[[str], list[File]], source: str) -> None:
-        """`read` gives a version's files, and is called when they are first wanted."""
-        self._text, self.source = version, source
-        self._version: Version | None = None
-        self._project, self._read = project, read
-        self._files: tuple[list[File], list[File]] | None = None
-        self._fitting: tuple[tuple[object, list[File]], ...] = ()
+
+class Release(Struct, eq=False):
+    """Pages list thousands, so nothing is parsed until it is wanted."""
+
+    project: str
+    text: str
+    read: Files
+    source: str
+    _version: Version | None = None
+    _files: tuple[list[File], list[File]] | None = None
+    _fitting: tuple[tuple[object, list[File]], ...] = ()
 
     @property
     def version(self) -> Version:
         if self._version is None:
-            self._version = Version(self._text)
+            self._version = Version(self.text)
         return self._version
 
     def _both(self) -> tuple[list[File], list[File]]:
         if self._files is None:
-            own = (file for file in self._read(self._text) if version_in(file.name, self._project))
+            own = self.read(self.text, lambda name: version_in(name, self.project))
             files = sorted(own, key=lambda file: file.name)
             wheels = [file for file in files if file.name.endswith(".whl")]
             self._files = wheels, [file for file in files if not file.name.endswith(".whl")]
@@ -73,16 +79,25 @@ class Release:
         """When its first file was, or nothing if the index does not say."""
         return min((file.uploaded for file in (*self.wheels, *self.sdists)), default="")
 
-    def wheels_for(self, ranks: Mapping[Tag, int]) -> list[File]:
+    def wheels_for(self, ranks: Mapping[str, int]) -> list[File]:
         """The wheels with one of these tags, best first: by tag, then by the later build."""
         for known, found in self._fitting:
             if known is ranks:
                 return found
-        fitting = []
-        for wheel in self.wheels:
-            if matches := [ranks[tag] for tag in tags_of(wheel.name) if tag in ranks]:
-                fitting.append((-min(matches), _build_number(wheel.name), wheel.name, wheel))
-        found = [entry[-1] for entry in sorted(fitting, key=lambda entry: entry[:3], reverse=True)]
+
+        def fits(name: str) -> object:
+            has_tag = name.endswith(".whl") and not ranks.keys().isdisjoint(tags_of(name))
+            return has_tag and version_in(name, self.project)
+
+        def order(wheel: File) -> tuple[object, ...]:
+            best = min(ranks[tag] for tag in tags_of(wheel.name) if tag in ranks)
+            return -best, _build_number(wheel.name), wheel.name
+
+        found = (
+            self.read(self.text, fits) if self._files is None else [w for w in self.wheels if fits(w.name)]
+        )
+        if len(found) > 1:
+            found.sort(key=order, reverse=True)
         self._fitting += ((ranks, found),)
         return found
 
@@ -115,4 +130,8 @@ def releases_of(project: str, files: Iterable[File], source: str = "") -> list[R
         with contextlib.suppress(InvalidVersion):
             by_version.setdefault(Version(version_in(file.name, project) or ""), []).append(file)
     by_text = {str(version): by_version[version] for version in sorted(by_version, reverse=True)}
-    return [Release(project, text, by_text.__getitem__, source) for text in by_text]
+
+    def read(text: str, is_wanted: Callable[[str], object]) -> list[File]:
+        return [file for file in by_text[text] if is_wanted(file.name)]
+
+    return [Release(project, text, read, source) for text in by_text]

@@ -10,6 +10,7 @@ from lora_env.findings import Finding
 from lora_env.index.pages import File
 from lora_env.index.sources import Sources
 from lora_env.lockfile.model import LockedPackage
+from lora_env.values import replace
 
 
 def find_file(sources: Sources, package: LockedPackage) -> File:
@@ -32,7 +33,7 @@ def find_file(sources: Sources, package: LockedPackage) -> File:
         raise OutsideError(
             f"{index.url} links {locked.name} to {file.url}", "Use another index.", id="network"
         )
-    return file._replace(sha256=locked.sha256, size=locked.size or file.size)
+    return replace(file, sha256=locked.sha256, size=locked.size or file.size)
 
 
 def other_file(package: LockedPackage, where: str) -> Refusal:

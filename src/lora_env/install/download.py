@@ -8,7 +8,6 @@ import sys
 import tempfile
 from collections.abc import Callable, Collection
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
@@ -33,6 +32,7 @@ from lora_env.matrix.load import Matrix
 from lora_env.platforms import BASELINE_GLIBC, MACOS, tag_ranks
 from lora_env.target import Target
 from lora_env.text import size_in_words, without_credentials
+from lora_env.values import Struct, field
 
 
 def _platform_for_uv(target: Target) -> str:
@@ -40,8 +40,7 @@ def _platform_for_uv(target: Target) -> str:
     return f"{target.arch.replace('arm64', 'aarch64')}-{system[target.os]}"
 
 
-@dataclass
-class Download:
+class Download(Struct):
     lock: Lock
     folder: WheelFolder
     root: Path
@@ -198,7 +197,9 @@ class Download:
                 _, its_version, _, tags = parse_wheel_filename(file.name)
             except InvalidWheelFilename:
                 continue
-            fitting += [(ranks[tag], file) for tag in tags if its_version == version and tag in ranks]
+            fitting += [
+                (ranks[tag], file) for tag in map(str, tags) if its_version == version and tag in ranks
+            ]
         if not fitting:
             message = (
                 f"{purpose} needs {name} {version}, of which {self.sources.default.url} has no fitting wheel"

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import quote
 
@@ -23,13 +22,13 @@ from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import marker_environment
 from lora_env.text import as_command, printable, without_credentials
+from lora_env.values import Struct, field
 
 MARK = "# Written by `lora-env export`"
 SUFFIXES = ("", "source", "built")
 
 
-@dataclass(frozen=True)
-class Part:
+class Part(Struct, frozen=True):
     """What one `pip install` takes."""
 
     suffix: str
@@ -46,8 +45,7 @@ def companion(first: Path, suffix: str) -> Path:
     return first.with_name(f"{first.stem}{joint}{suffix}{first.suffix}") if suffix else first
 
 
-@dataclass
-class Export:
+class Export(Struct):
     lock: Lock
     as_pylock: bool
     root: Path

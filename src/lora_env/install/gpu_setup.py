@@ -2,18 +2,16 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from lora_env.findings import Finding
 from lora_env.install import hip, zluda
 from lora_env.install.startup import hook_files, installed_hook
 from lora_env.install.venvs import Venv
 from lora_env.lockfile.model import Lock, LockedZluda
 from lora_env.matrix.judge import TORCH, Judge
+from lora_env.values import Struct, field
 
 
-@dataclass(frozen=True)
-class GpuSetup:
+class GpuSetup(Struct, frozen=True):
     hook: dict[str, bytes] = field(default_factory=dict)
     zluda_files: list[str] = field(default_factory=list)
     findings: list[Finding] = field(default_factory=list)

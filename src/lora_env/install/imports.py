@@ -5,20 +5,19 @@ from __future__ import annotations
 import json
 import subprocess
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from packaging.version import Version
 
 from lora_env.findings import Finding
 from lora_env.matrix.catalog import Catalog
+from lora_env.values import Struct, field
 
 _SECONDS = 900
 _FIX = "Use another version of the package that the error names."
 
 
-@dataclass
-class Imports:
+class Imports(Struct):
     versions: dict[str, str] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
     sees_gpu: bool | None = None

@@ -12,13 +12,13 @@ import os
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from lora_env.errors import UsageError
 from lora_env.files import write_atomically
 from lora_env.install.staging import remove_tree
 from lora_env.install.venvs import Installed, installed_in
+from lora_env.values import Struct, field
 
 
 def _work_folder(site: Path) -> Path:
@@ -88,8 +88,7 @@ def _files_under(folder: Path) -> Iterator[Path]:
         yield from (Path(above, name) for name in names)
 
 
-@dataclass
-class InPlace:
+class InPlace(Struct):
     root: Path
     """Nothing outside it is touched, whatever a package's RECORD lists."""
     site: Path

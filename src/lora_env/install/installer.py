@@ -6,7 +6,6 @@ import os
 import subprocess
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -18,6 +17,7 @@ from lora_env.install.venvs import Installed
 from lora_env.install.wheel_folder import WheelFolder
 from lora_env.install.wheels import Wheels
 from lora_env.lockfile.model import GIT, LOCAL, LockedPackage
+from lora_env.values import Struct, replace
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
@@ -35,8 +35,7 @@ def source_in_words(package: LockedPackage) -> str:
     return f"the folder {package.path}" if package.source == LOCAL else package.files[0].name
 
 
-@dataclass(frozen=True)
-class Installer:
+class Installer(Struct, frozen=True):
     pip: UvPip
     sources: Callable[[], Sources]
     """Called only when an index is needed. It gives the same object each time."""

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +24,7 @@ from lora_env.install.venvs import Installed
 from lora_env.install.wheel_folder import WheelFolder
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.stacks import PYPI
+from lora_env.values import Struct, field, replace
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
@@ -38,16 +38,14 @@ def _without_a_driver(finding: Finding) -> Finding:
     return replace(finding, severity="warning", fix=fix)
 
 
-@dataclass
-class Synced:
+class Synced(Struct):
     plan: Plan
     changed: bool
     findings: list[Finding]
     imported: dict[str, str] = field(default_factory=dict)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Job:
+class Job(Struct, frozen=True, kw_only=True):
     fit: Fit
     root: Path
     open_sources: Callable[[], Sources]

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from lora_env import uv
 from lora_env.install.pylock import Entry, plain_text
+from lora_env.values import Struct
 
 UNTOUCHED = "The previous environment, if there was one, is as it was."
 
 
-@dataclass(frozen=True)
-class UvPip:
+class UvPip(Struct, frozen=True):
     python: Path
     scratch: Path
     offline: bool

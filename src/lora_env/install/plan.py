@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 
 from lora_env.errors import UsageError
@@ -11,12 +10,12 @@ from lora_env.install.venvs import Installed, Venv
 from lora_env.lockfile.model import LOCAL, Lock, LockedPackage
 from lora_env.matrix.judge import TORCH
 from lora_env.project.local import folder_digest
+from lora_env.values import Struct
 
 PIP = "pip"
 
 
-@dataclass(frozen=True)
-class Plan:
+class Plan(Struct, frozen=True):
     fresh: bool
     """The venv is made anew, as there is none or it has another Python."""
     install: list[LockedPackage]

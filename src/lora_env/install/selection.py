@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from packaging.version import Version
@@ -17,12 +16,12 @@ from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.project.settings import TargetWish
 from lora_env.target import Gpu
+from lora_env.values import Struct, field, replace
 
 ONE_CARD = "To use one card alone, name it with --gpu, and set CUDA_VISIBLE_DEVICES to it when you train."
 
 
-@dataclass(frozen=True)
-class Fit:
+class Fit(Struct, frozen=True):
     path: Path
     lock: Lock
     judge: Judge
@@ -35,8 +34,7 @@ class Fit:
         return errors_in(self.findings)
 
 
-@dataclass(frozen=True)
-class Selector:
+class Selector(Struct, frozen=True):
     matrix: Matrix
     machine: Machine
     named: tuple[Gpu, ...] | None

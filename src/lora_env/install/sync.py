@@ -5,7 +5,6 @@ from __future__ import annotations
 import tempfile
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lora_env.errors import Refusal
@@ -19,10 +18,10 @@ from lora_env.install.pythons import create_venv
 from lora_env.install.startup import write_hook
 from lora_env.install.venvs import State, Venv
 from lora_env.lockfile.model import LockedZluda
+from lora_env.values import replace
 
 
-@dataclass(frozen=True, kw_only=True)
-class Sync(Job):
+class Sync(Job, frozen=True, kw_only=True):
     venv: Venv
     exact: bool = False
 

@@ -11,7 +11,6 @@ import os
 import posixpath
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -25,12 +24,12 @@ from lora_env.files import write_atomically
 from lora_env.matrix.rules import requirement
 from lora_env.platforms import applies
 from lora_env.target import Target
+from lora_env.values import Struct, asdict
 
 STATE = "lora-env.json"
 
 
-@dataclass(frozen=True)
-class Installed:
+class Installed(Struct, frozen=True, dict=True):
     name: str
     version: Version
     info: Path
@@ -132,8 +131,7 @@ def _linked_in(site_packages: Path) -> Iterator[Installed]:
         yield Installed(canonicalize_name(link.stem), version, link)
 
 
-@dataclass(frozen=True)
-class State:
+class State(Struct, frozen=True):
     """What the last sync installed."""
 
     packages: dict[str, list[str]]
@@ -151,11 +149,10 @@ class State:
             return cls({})
 
     def encoded(self) -> bytes:
-        return json.dumps(vars(self), indent=1).encode()
+        return json.dumps(asdict(self), indent=1).encode()
 
 
-@dataclass(frozen=True)
-class Venv:
+class Venv(Struct, frozen=True):
     path: Path
 
     @property

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _MOST_FILES = 2000
 _OURS = str(Path(__file__).parents[1])
+_OWN_DATA = tuple(f"{shipped('matrices').with_name(name)}{os.sep}" for name in ("matrices", "parsed"))
 
 
 class Watch:
@@ -33,6 +34,8 @@ class Watch:
         self._arguments = arguments
         self._files: dict[str, str] = {}
         """Each as it was just before it was read."""
+        self._statuses: dict[str, list[int]] = {}
+        """For the program's own data, which is much to hash and changes only as its modules do."""
         self._folders: dict[str, list[str]] = {}
         self._is_on = False
         try:
@@ -56,7 +59,9 @@ class Watch:
         is_file = event == "open"
         self._is_on = False
         try:
-            if is_file and details[1] == "r" and path not in self._files:
+            if is_file and path.startswith(_OWN_DATA):
+                self._statuses.setdefault(path, stamp.status(path))
+            elif is_file and details[1] == "r" and path not in self._files:
                 self._files[path] = stamp.content(path) if os.path.isfile(path) else ""
             # A file that appears beside one that was read may be read in its place.
             if not is_file or details[1] == "r":
@@ -81,19 +86,21 @@ class Watch:
 
     def inputs(self, but: Path) -> dict[str, list[str]]:
         """What was read outside `but`, and the program that read it."""
+        inside = os.path.normcase(os.path.join(but, ""))
 
         def is_input(path: str) -> bool:
-            return not Path(path).is_relative_to(but)
+            return not os.path.normcase(path + os.sep).startswith(inside)
 
         files = sorted(filter(is_input, self._files))
-        own = [file for file in files if not Path(file).is_relative_to(shipped("matrices"))]
-        texts = [*(read_text(Path(file)) for file in own if self._files[file]), *self._arguments]
+        texts = [*(read_text(Path(file)) for file in files if self._files[file]), *self._arguments]
         modules = (m for name, m in sys.modules.items() if name.partition(".")[0] == "lora_env")
         return {
             "venv": [str(but)],
             "files": files,
             "folders": sorted(filter(is_input, self._folders)),
-            "statuses": sorted(module.__file__ for module in modules if module.__file__),
+            "statuses": sorted(
+                [*self._statuses, *(module.__file__ for module in modules if module.__file__)]
+            ),
             "variables": sorted({name for text in texts for name in re.findall(r"\$\{(\w+)\}", text)}),
         }
 
@@ -107,6 +114,7 @@ class Watch:
         is_as_read = differing <= set(Path(watched["venv"][0]).parts) and all(
             stamp.content(file) == self._files[file] for file in watched["files"]
         )
+        is_as_read &= all(stamp.status(path) == status for path, status in self._statuses.items())
         return fingerprint if is_as_read else None
 
     def leave_stamp(self, venv: Venv, lock: Path, text: str, as_json: str) -> None:

@@ -11,7 +11,6 @@ import os
 import tempfile
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -27,6 +26,7 @@ from lora_env.install.pylock import Entry, file_entry
 from lora_env.install.staging import one_at_a_time, remove_tree
 from lora_env.lockfile.model import LockedPackage
 from lora_env.text import counted, size_in_words
+from lora_env.values import Struct, replace
 
 if TYPE_CHECKING:
     from lora_env.index.pages import File
@@ -35,8 +35,7 @@ if TYPE_CHECKING:
 _ADDRESSES = "addresses-1"
 
 
-@dataclass
-class Wheels:
+class Wheels(Struct, dict=True):
     pip: UvPip
     packages: Sequence[LockedPackage]
     sources: Callable[[], Sources]

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import re
 from collections.abc import Iterator
-from dataclasses import replace
 from pathlib import Path
 
 from lora_env.errors import UsageError
@@ -13,6 +12,7 @@ from lora_env.files import write_atomically
 from lora_env.lockfile.format import dumps, read_lock
 from lora_env.lockfile.model import Lock
 from lora_env.target import BACKENDS, OSES, Target
+from lora_env.values import replace
 
 DEFAULT_FOLDER = "lockfiles"
 _LOCK_NAME = re.compile(rf"({'|'.join(OSES)})-\w+-({'|'.join(BACKENDS)})-.*\.toml")
@@ -68,7 +68,7 @@ class LockFolder:
     def save(self, lock: Lock) -> Path:
         """Write the lock in place of its target's previous one, whose name may hold another flavour."""
         previous, path = self.find(lock.target), self.path_for(lock)
-        if self.locks.get(path) != lock or self.locks[path].edited:
+        if self.locks.get(path) != lock:
             try:
                 write_atomically(path, dumps(lock).encode(), is_new=path != previous)
             except FileExistsError:

@@ -21,6 +21,7 @@ from lora_env.matrix.unlisted import read_unlisted
 from lora_env.matrix.zluda import asset_name, commit_id, zluda_version
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, OSES, PLATFORMS, Gpu, Target
+from lora_env.values import asdict
 
 FORMAT = 1
 HEADER = "# Written by `lora-env lock`. Do not edit; install it with `lora-env sync`.\n"
@@ -41,25 +42,32 @@ def _checksum(data: dict[str, Any]) -> str:
     return hashlib.sha256(json.dumps(contents, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def dumps(lock: Lock) -> str:
+def _value(item: Any) -> str:
+    if isinstance(item, list):
+        return f"[{', '.join(map(_value, item))}]"
+    if isinstance(item, dict):
+        return f"{{{', '.join(f'{key} = {_value(inner)}' for key, inner in item.items())}}}"
+    if not isinstance(item, str) or (item.isascii() and item.isprintable()):
+        return json.dumps(item)
     import tomlkit
 
-    def inline(rows: list[dict[str, Any]]) -> Any:
-        array = tomlkit.array()
-        for row in rows:
-            table = tomlkit.inline_table()
-            table.update(row)
-            array.append(table)
-        return array
+    return tomlkit.string(item).as_string()
 
-    def value(item: Any) -> str:
-        if isinstance(item, list):
-            return f"[{', '.join(map(value, item))}]"
-        if isinstance(item, dict):
-            return f"{{{', '.join(f'{key} = {value(inner)}' for key, inner in item.items())}}}"
-        is_plain = not isinstance(item, str) or (item.isascii() and item.isprintable())
-        return json.dumps(item) if is_plain else tomlkit.string(item).as_string()
 
+def _part(key: str, item: Any) -> str:
+    """tomlkit takes longer to import and to run than the resolver, so it gets only what is not plain."""
+    if key == "unlisted":
+        import tomlkit
+
+        return f"\n{tomlkit.dumps({key: item})}"
+    if key == "package":
+        return "".join(_part(f"[{key}]", row) for row in item)
+    if isinstance(item, dict):
+        return f"\n[{key}]\n" + "".join(f"{name} = {_value(inner)}\n" for name, inner in item.items())
+    return f"{key} = {_value(item)}\n"
+
+
+def dumps(lock: Lock) -> str:
     target = lock.target
     data = _set(
         {
@@ -67,25 +75,24 @@ def dumps(lock: Lock) -> str:
             "stack": lock.stack,
             "flavour": lock.flavour,
             "left-out": lock.left_out,
-            "target": _set({**vars(target), "gpus": [vars(gpu) for gpu in target.gpus], "zluda": None}),
-            "inputs": _set(vars(lock.inputs)),
-            "zluda": lock.zluda and _set(vars(lock.zluda)),
+            "target": _set({**asdict(target), "gpus": [asdict(gpu) for gpu in target.gpus], "zluda": None}),
+            "inputs": _set(asdict(lock.inputs)),
+            "zluda": lock.zluda and _set(asdict(lock.zluda)),
             "unlisted": lock.unlisted and lock.unlisted.data,
             "package": [
-                _set({**vars(p), "version": str(p.version), "files": [_set(vars(file)) for file in p.files]})
+                _set(
+                    {
+                        **asdict(p),
+                        "version": str(p.version),
+                        "files": [_set(asdict(file)) for file in p.files],
+                    }
+                )
                 for p in lock.packages
             ],
         }
     )
     data["integrity"] = {"sha256": _checksum(data)}
-    if "gpus" in data["target"]:
-        data["target"]["gpus"] = inline(data["target"]["gpus"])
-    # tomlkit takes two milliseconds for each package, whose values are all of a few plain kinds.
-    rows = (
-        "".join(f"{key} = {value(item)}\n" for key, item in row.items()) for row in data.pop("package", ())
-    )
-    end = f'\n[integrity]\nsha256 = "{data.pop("integrity")["sha256"]}"\n'
-    return HEADER + tomlkit.dumps(data) + "".join(f"\n[[package]]\n{row}" for row in rows) + end
+    return HEADER + "".join(_part(key, item) for key, item in data.items())
 
 
 def _matching(pattern: str, what: str) -> Callable[[str], str]:

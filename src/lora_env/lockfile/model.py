@@ -2,29 +2,26 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
-
 from packaging.version import Version
 
 from lora_env.matrix.flavours import flavour_in, labelled
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.unlisted import Unlisted
 from lora_env.target import Target
+from lora_env.values import Struct
 
 LOCAL = "path"
 GIT = "git"
 NO_FLAVOUR = "any"
 
 
-@dataclass(frozen=True)
-class LockedFile:
+class LockedFile(Struct, frozen=True):
     name: str
     sha256: str
     size: int | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class LockedPackage:
+class LockedPackage(Struct, frozen=True, kw_only=True):
     name: str
     version: Version
     """As in its file's name."""
@@ -53,8 +50,7 @@ class LockedPackage:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class LockedZluda:
+class LockedZluda(Struct, frozen=True, kw_only=True):
     version: str
     commit: str
     asset: str
@@ -62,8 +58,7 @@ class LockedZluda:
     sha256: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class LockedInputs:
+class LockedInputs(Struct, frozen=True, kw_only=True):
     """The arguments that named the packages, and a digest of what they came to."""
 
     digest: str
@@ -83,8 +78,7 @@ class LockedInputs:
     """Only one that the project's own files name."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Lock:
+class Lock(Struct, frozen=True, kw_only=True):
     target: Target
     stack: str | None
     flavour: str
@@ -94,7 +88,7 @@ class Lock:
     zluda: LockedZluda | None = None
     unlisted: Unlisted | None = None
     """What `--allow-unlisted` read from the wheels, because the matrix lacked it."""
-    edited: bool = field(default=False, compare=False)
+    edited: bool = False
     """Its contents are not those that `lock` wrote."""
 
     @property

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from lora_env.findings import Finding
 from lora_env.machine import amd, apple, intel, nvidia, windows
 from lora_env.machine.devices import Device, failure
@@ -11,12 +9,12 @@ from lora_env.machine.host import host_python
 from lora_env.machine.system import System
 from lora_env.matrix.gpus import GpuTable
 from lora_env.target import Gpu
+from lora_env.values import Struct
 
 _BEST_VENDOR_FIRST = ("nvidia", "amd", "intel", "apple")
 
 
-@dataclass(frozen=True)
-class DetectedGpu:
+class DetectedGpu(Struct, frozen=True):
     gpu: Gpu
     index: int
     """Among its vendor's devices, before any is hidden by a variable such as CUDA_VISIBLE_DEVICES."""
@@ -38,8 +36,7 @@ class DetectedGpu:
         }
 
 
-@dataclass(frozen=True)
-class Machine:
+class Machine(Struct, frozen=True):
     os: str
     arch: str
     python: str

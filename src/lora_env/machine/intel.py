@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from lora_env.machine.devices import Device, fields
 from lora_env.machine.system import System
 from lora_env.matrix.gpus import GpuTable
+from lora_env.values import replace
 
 _PROCESSOR_GRAPHICS_SLOT = "0000:00:02.0"
 

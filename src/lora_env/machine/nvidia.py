@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import re
-from dataclasses import replace
 
 from lora_env.findings import Finding
 from lora_env.machine.devices import Device, fields, number, tool_failure, visible
 from lora_env.machine.system import System
+from lora_env.values import replace
 
 # The name comes last, so that a comma in it shifts nothing.
 _COLUMNS = ("index", "uuid", "driver_version", "memory.total", "compute_cap", "name")

@@ -7,15 +7,14 @@ import os
 import shutil
 import sys
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from lora_env.machine.host import host_arch, host_os
 from lora_env.machine.tools import Output, run_tool
+from lora_env.values import Struct, field
 
 
-@dataclass
-class System:
+class System(Struct):
     os: str = field(default_factory=host_os)
     arch: str = field(default_factory=host_arch)
     environ: Mapping[str, str] = field(default_factory=lambda: dict(os.environ))

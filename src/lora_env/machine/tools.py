@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import subprocess
-import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True)
-class Output:
+class Output(Struct, frozen=True):
     text: str
     """Standard output and error together, since nvidia-smi prints its errors on either."""
     problem: str = ""
@@ -19,6 +18,8 @@ class Output:
 
 def run_tool(command: Sequence[str], environ: Mapping[str, str], seconds: float) -> Output:
     """What the tool printed, also when it then failed or ran out of time."""
+    import tempfile
+
     try:
         # A file, because reading a pipe would wait for any child of the tool that outlives it.
         with tempfile.TemporaryFile() as sink:

@@ -9,11 +9,11 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 
 from lora_env.findings import Finding
 from lora_env.machine.devices import Device, mebibytes, tool_failure
 from lora_env.machine.system import System
+from lora_env.values import replace
 
 _DISPLAY_CLASS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
 _NAME, _ID, _MEMORY = "DriverDesc", "MatchingDeviceId", "HardwareInformation.qwMemorySize"

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from functools import cache, cached_property
 from typing import Any
 
@@ -11,15 +10,15 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from lora_env.matrix.flavours import Flavour, flavour_in, parse_flavour
+from lora_env.matrix.flavours import Flavour, flavour_in, parse_flavour, specifier_of, version_of
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS, numbers
+from lora_env.values import Struct, field
 
 _parsed = cache(Requirement)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Build:
+class Build(Struct, frozen=True, kw_only=True, dict=True):
     package: str
     version: Version
     platform: str
@@ -34,11 +33,11 @@ class Build:
     """For a wheel that bundles one library per runtime: each one's flavour and architectures."""
     nearest_library: bool = False
     """Lacking a library for the runtime, it loads another of the same major."""
-    requires: tuple[str, ...] = field(default=())
+    requires: tuple[str, ...] = ()
     """The versions of triton and of NVIDIA's libraries that it works with."""
-    data: Mapping[str, Any] = field(default_factory=dict, compare=False, repr=False)
+    data: Mapping[str, Any] = field(default_factory=dict)
     """The entry as its file has it."""
-    unlisted: bool = field(default=False, compare=False)
+    unlisted: bool = False
     """No file of the matrix has it: it was read from the wheel for one lock."""
 
     @cached_property
@@ -80,11 +79,11 @@ def read_build(package: str, row: Table, *other_keys: str) -> Build:
     libraries = row.table("libraries")
     return Build(
         package=package,
-        version=row.parsed("version", Version),
+        version=row.parsed("version", version_of),
         platform=row.choice("platform", PLATFORMS),
         pythons=tuple(row.text("pythons").split()),
         flavour=row.parsed("flavour", parse_flavour) if "flavour" in row else None,
-        torch=row.parsed("torch", SpecifierSet) if "torch" in row else None,
+        torch=row.parsed("torch", specifier_of) if "torch" in row else None,
         same_runtime=row.flag("same-runtime"),
         architectures=tuple(row.text("architectures", "").split()),
         libraries={name: tuple(libraries.text(name).split()) for name in libraries.data}

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from fnmatch import fnmatchcase
+from functools import cache
 
 from lora_env.matrix.flavours import Flavour
 from lora_env.matrix.stacks import COLUMNS, dotted
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, OSES
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True, kw_only=True)
-class Package:
+class Package(Struct, frozen=True, kw_only=True):
     column: str = ""
     """The column of a stack that governs it."""
     fault: str = "library-mismatch"
@@ -36,8 +37,7 @@ class Package:
     that compiles nothing when it is installed but must see the torch that it will run beside."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Backend:
+class Backend(Struct, frozen=True, kw_only=True):
     family: str
     """The family of flavours that it runs."""
     flavours: tuple[str, ...]
@@ -46,15 +46,24 @@ class Backend:
     os: tuple[str, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class OtherIndex:
+@cache
+def _is_among(name: str, patterns: tuple[str, ...]) -> bool:
+    return name in patterns or any(_matches(name, pattern) for pattern in patterns)
+
+
+def _matches(name: str, pattern: str) -> bool:
+    """The start is compared first, since each pattern that is tried is compiled."""
+    return name.startswith(re.split(r"[*?[]", pattern)[0]) and fnmatchcase(name, pattern)
+
+
+class OtherIndex(Struct, frozen=True, kw_only=True):
     url: str
     folder_per_flavour: bool
     packages: tuple[str, ...]
     """The only names that may be taken from it; `*` stands for any text."""
 
     def holds(self, name: str) -> bool:
-        return any(fnmatchcase(name, pattern) for pattern in self.packages)
+        return _is_among(name, self.packages)
 
 
 class Catalog:
@@ -88,7 +97,7 @@ class Catalog:
                 conda_name=row.text("conda-name", ""),
                 own_backend=row.flag("own-backend"),
                 enforces=row.texts("enforces"),
-                fault=row.text("fault", Package.fault),
+                fault=row.text("fault", Package().fault),
                 module=row.text("module", ""),
                 source_build=row.choice("source-build", ("never", "safe", "with-torch"), ""),
             )
@@ -119,7 +128,7 @@ class Catalog:
         if name in self.packages:
             return self.packages[name]
         if name not in self._matched:
-            matching = (self.packages[key] for key in self._patterns if fnmatchcase(name, key))
+            matching = (self.packages[key] for key in self._patterns if _matches(name, key))
             self._matched[name] = next(matching, Package())
         return self._matched[name]
 

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
-
 from packaging.requirements import Requirement
 from packaging.version import Version
 
 from lora_env.findings import Finding
+from lora_env.values import Struct, replace
 
 
-@dataclass(frozen=True)
-class Demand:
+class Demand(Struct, frozen=True):
     parent: str
     requirement: Requirement
     added: bool

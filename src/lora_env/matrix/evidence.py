@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from lora_env.tables import Table
+from lora_env.values import Struct
 
 EARNED = ("ran", "imported")
 """The levels that only a run gives, strongest first."""
 ENDS = ("newest", "oldest")
 
 
-@dataclass(frozen=True, kw_only=True)
-class Run:
+class Run(Struct, frozen=True, kw_only=True):
     stack: str
     row: str
     """The digest of the stack's row."""

@@ -4,17 +4,22 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass
 from functools import cache
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
+
+from lora_env.values import Struct
 
 _LABEL = re.compile(r"cu(?P<cuda>\d{2,3})|rocm(?P<rocm>\d+(?:\.\d+)*)?|cpu|xpu|mps")
 _SM = re.compile(r"(sm|compute)_(\d+)(\d)([af]?)")
 
+version_of = cache(Version)
+specifier_of = cache(SpecifierSet)
+"""The matrix names the same few versions again and again. Nothing may change what these give."""
 
-@dataclass(frozen=True)
-class Flavour:
+
+class Flavour(Struct, frozen=True):
     name: str
     family: str
     """`cuda`, `rocm`, `xpu`, `mps` or `cpu`."""
@@ -49,6 +54,7 @@ def flavour_in(label: str | None) -> Flavour | None:
     return Flavour(match[0], match[0])
 
 
+@cache
 def parse_flavour(name: str) -> Flavour:
     flavour = flavour_in(name)
     if flavour is None or flavour.name != name:
@@ -62,16 +68,17 @@ def is_foreign(version: Version) -> bool:
 
 
 def public(version: Version) -> Version:
-    return Version(version.public) if version.local else version
+    return version_of(version.public) if version.local else version
 
 
 def labelled(version: Version, flavour: Flavour | None) -> Version:
     """The version with the label that its wheel carries inside, where the file name has none."""
     if version.local or flavour is None or flavour.family == "mps":
         return version
-    return Version(f"{version}+{flavour}")
+    return version_of(f"{version}+{flavour}")
 
 
+@cache
 def as_codes(entry: str) -> tuple[str, ...]:
     """`12.0+PTX`, as `TORCH_CUDA_ARCH_LIST` spells it, is `sm_120` and `compute_120`. Others are kept."""
     match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
@@ -81,6 +88,11 @@ def as_codes(entry: str) -> tuple[str, ...]:
 
 
 def has_kernels(architectures: Iterable[str], gpu_arch: str) -> bool:
+    return _has_kernels(tuple(architectures), gpu_arch)
+
+
+@cache
+def _has_kernels(architectures: tuple[str, ...], gpu_arch: str) -> bool:
     """Whether code compiled for these architectures runs on a GPU.
 
     NVIDIA's binary code (`sm_86`) also runs on later minors of its own major, unless it is

@@ -16,17 +16,16 @@ A group may also state facts about its whole architecture: `integrated`, `displa
 
 from __future__ import annotations
 
-import difflib
 import itertools
 import re
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache
 from pathlib import Path
 
 from lora_env.errors import UsageError
 from lora_env.tables import Table
 from lora_env.target import Gpu
+from lora_env.values import Struct, field
 
 # These vendors number their architectures, so one that is newer than the table can be recognised.
 _NUMBERED = {"nvidia": r"sm_([1-9]|[12][0-9])[0-9]", "amd": r"gfx([6-9]|[12][0-9])[0-9][0-9a-f]"}
@@ -34,8 +33,7 @@ _VENDORS = (*_NUMBERED, "intel", "apple")
 _DOTTED = r"[0-9]+(\.[0-9]+)*"
 
 
-@dataclass
-class _Vocabulary:
+class _Vocabulary(Struct, dict=True):
     """One vendor's filler words. Kept apart by vendor, so that `Radeon 840M` is never a GeForce 840M."""
 
     noise: list[str] = field(default_factory=list)
@@ -154,6 +152,8 @@ class GpuTable:
         return self._archs.get(key)
 
     def _closest(self, text: str) -> list[str]:
+        import difflib
+
         keys = self._keys(text[:100])
         # The vendor whose filler words explain most of the text is the one that was meant.
         shortest = min(map(len, keys.values()))
@@ -239,6 +239,7 @@ def _key(words: Sequence[str]) -> str:
     return re.sub(r"(?<![0-9]) | (?![0-9])", "", " ".join(words))
 
 
+@lru_cache(4096)
 def identity(name: str) -> str:
     return _key(_words(name))
 

@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cache
 
 from packaging.requirements import Requirement
@@ -24,6 +23,7 @@ from lora_env.matrix.rules import Rule, requirement
 from lora_env.matrix.stacks import Stack
 from lora_env.matrix.unlisted import Unlisted, unlisted_in
 from lora_env.target import Gpu, Target, numbers
+from lora_env.values import replace
 
 TORCH = "torch"
 
@@ -61,6 +61,7 @@ class Judge:
         self.stacks = [stack for stack in matrix.stacks(target.platform) if target.backend in stack.backends]
         # The resolver asks the same questions for every candidate and every stack.
         self.pypi_build, self.stack = cache(self._pypi_build), cache(self._stack)
+        self._rules = cache(self._rules_that_hold)
         self._by_build = {stack.build: stack for stack in self.stacks}
 
     def findings(self, versions: Mapping[str, Version], *, whole: bool = False) -> list[Finding]:
@@ -160,7 +161,7 @@ class Judge:
         override = self.matrix.gpus.hsa_override(gpu)
         return override[1] if override and override[0] in architectures else None
 
-    def _rules(self, name: str, version: Version, torch: Version | None) -> list[Rule]:
+    def _rules_that_hold(self, name: str, version: Version, torch: Version | None) -> list[Rule]:
         rules = self.matrix.rules.get(name, ())
         flavour = self.flavour(TORCH, torch) if torch and rules else None
         return [rule for rule in rules if rule.holds(version, self.target, torch, flavour)]

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 
@@ -22,6 +21,7 @@ from lora_env.matrix.stacks import Stack, read_stacks
 from lora_env.matrix.zluda import Zluda, read_zluda
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS
+from lora_env.values import replace
 
 _PARTS = (
     *("stacks", "builds", "rules", "gpus", "wheels", "signatures", "evidence", "sources"),

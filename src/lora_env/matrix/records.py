@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass
 
 from packaging.version import Version
 
 from lora_env.matrix.builds import Build, read_build
+from lora_env.matrix.flavours import version_of
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True, kw_only=True)
-class Record:
+class Record(Struct, frozen=True, kw_only=True):
     index: str
     name: str
     version: Version
@@ -45,7 +45,7 @@ def read_records(file: Table) -> list[Record]:
 def read_record(index: str, row: Table) -> Record:
     row.only("name", "version", "platform", "source", "requires", "requires-source", "files", "build")
     row.texts("source", required=True)
-    name, version = row.text("name"), row.parsed("version", Version)
+    name, version = row.text("name"), row.parsed("version", version_of)
     platform, build = row.choice("platform", PLATFORMS), row.table("build")
     if "build" in row:
         build.data = {**build.data, "version": str(version), "platform": platform}

@@ -2,21 +2,21 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from functools import cache
 
 from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
-from lora_env.matrix.flavours import Flavour, is_foreign
+from lora_env.matrix.flavours import Flavour, is_foreign, specifier_of
 from lora_env.matrix.stacks import EVIDENCE
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, OSES, Target
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Rule:
+class Rule(Struct, frozen=True, kw_only=True, eq=False):
     id: str
     finding: str
     when: Requirement
@@ -58,7 +58,9 @@ class Rule:
         return self.when.specifier.contains(version, prereleases=True)
 
 
+@cache
 def requirement(text: str) -> Requirement:
+    """The same object for the same text."""
     parsed = Requirement(text)
     parsed.name = canonicalize_name(parsed.name)
     return parsed
@@ -98,8 +100,8 @@ def read_rules(file: Table) -> list[Rule]:
                 os=row.texts("os"),
                 backends=row.texts("backends"),
                 architectures=row.texts("architectures"),
-                torch=row.parsed("torch", SpecifierSet) if "torch" in row else None,
-                cuda=row.parsed("cuda", SpecifierSet) if "cuda" in row else None,
+                torch=row.parsed("torch", specifier_of) if "torch" in row else None,
+                cuda=row.parsed("cuda", specifier_of) if "cuda" in row else None,
                 beside=canonicalize_name(row.text("beside", "")),
                 published=row.flag("published"),
                 needs=row.each("needs", requirement),

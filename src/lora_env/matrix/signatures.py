@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from string import Formatter
 
 from lora_env.tables import Table
 from lora_env.target import OSES
+from lora_env.values import Struct
 
 NONE, UNKNOWN = "none", "unknown"
 FAILURES = ("error", "symptom", "wrapper", "guess")
@@ -23,8 +23,7 @@ _REPEAT = re.compile(r"\{(?:\d*,)?(\d*)\}")
 _LONGEST_REPEAT = 2000
 
 
-@dataclass(frozen=True, eq=False)
-class Pattern:
+class Pattern(Struct, frozen=True, eq=False):
     regex: re.Pattern[str]
     literals: tuple[str, ...]
     """Runs of letters that every match holds, longest first: far cheaper to look for than the match."""
@@ -36,8 +35,7 @@ class Pattern:
         return all(map(holds, self.literals)) and any(all(map(holds, runs)) for runs in self.choices)
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Signature:
+class Signature(Struct, frozen=True, kw_only=True, eq=False):
     id: str
     patterns: tuple[Pattern, ...]
     strength: str

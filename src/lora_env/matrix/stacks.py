@@ -6,7 +6,6 @@ import hashlib
 import json
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cache, cached_property
 from typing import Any
 
@@ -15,9 +14,10 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from lora_env.matrix.evidence import EARNED, Run, digest
-from lora_env.matrix.flavours import Flavour, as_codes, labelled, parse_flavour
+from lora_env.matrix.flavours import Flavour, as_codes, labelled, parse_flavour, version_of
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, PLATFORMS
+from lora_env.values import Struct
 
 PYPI = "pypi"
 ANY_VERSION = "*"
@@ -43,14 +43,14 @@ def digest_of(row: Mapping[str, Any]) -> str:
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
+@cache
 def dotted(text: str) -> str:
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})*", text):
         raise ValueError("it must be numbers with dots between them")
     return text
 
 
-@dataclass(frozen=True)
-class Cell:
+class Cell(Struct, frozen=True):
     package: str
     versions: SpecifierSet
     index: str = PYPI
@@ -67,6 +67,17 @@ class Cell:
 @cache
 def _versions(text: str) -> SpecifierSet:
     return SpecifierSet(f"=={text}" if text[:1].isdigit() else text.removeprefix(ANY_VERSION))
+
+
+_cells: dict[tuple[str, str], Cell] = {}
+
+
+def _cell(row: Table, column: str) -> Cell:
+    """Most cells stand in many rows."""
+    key = column, repr(row.data.get(column))
+    if key not in _cells:
+        _cells[key] = _read_cell(row, column)
+    return _cells[key]
 
 
 def _read_cell(row: Table, column: str) -> Cell:
@@ -89,8 +100,7 @@ def _read_cell(row: Table, column: str) -> Cell:
     )
 
 
-@dataclass(frozen=True, kw_only=True, eq=False)
-class Stack:
+class Stack(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     torch: Version
     flavour: Flavour
     backends: tuple[str, ...]
@@ -149,7 +159,7 @@ def read_stack(row: Table) -> Stack:
     if "generated" in row:
         row.parsed("generated", digest)
     return Stack(
-        torch=row.parsed("torch", Version),
+        torch=row.parsed("torch", version_of),
         flavour=row.parsed("flavour", parse_flavour),
         backends=backends,
         platform=row.choice("platform", PLATFORMS),
@@ -157,9 +167,9 @@ def read_stack(row: Table) -> Stack:
         runtime=row.text("runtime", ""),
         driver=row.parsed("driver", dotted) if "driver" in row else "",
         pythons=row.each("pythons", dotted, required=True),
-        architectures=tuple(code for codes in row.each("architectures", as_codes) for code in codes),
+        architectures=sum(row.each("architectures", as_codes), ()),
         gpu_extra=row.text("gpu-extra", ""),
-        cells={column: _read_cell(row, column) for column in COLUMNS},
+        cells={column: _cell(row, column) for column in COLUMNS},
         evidence=row.choice("evidence", [level for level in EVIDENCE if level not in EARNED]),
         source=row.text("source"),
         data=row.data,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 from packaging.version import Version
@@ -14,14 +13,20 @@ from lora_env.matrix.flavours import public
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import Stack, read_stack
 from lora_env.tables import Table
+from lora_env.values import Struct, replace
 
 
-@dataclass(frozen=True)
-class Unlisted:
+class Unlisted(Struct, frozen=True):
     data: Mapping[str, Any]
     """As the lock has it."""
-    stack: Stack | None = field(compare=False)
-    builds: tuple[Build, ...] = field(compare=False)
+    stack: Stack | None
+    builds: tuple[Build, ...]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Unlisted) and self.data == other.data
+
+    def __ne__(self, other: object) -> bool:
+        return not self == other
 
     @property
     def releases(self) -> dict[str, Version]:

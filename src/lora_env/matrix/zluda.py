@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 
 from packaging.version import Version
 
@@ -13,24 +12,22 @@ from lora_env.findings import Finding
 from lora_env.matrix.records import sha256
 from lora_env.tables import Table
 from lora_env.target import Gpu
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True, kw_only=True)
-class Asset:
+class Asset(Struct, frozen=True, kw_only=True):
     name: str
     hip_sdks: tuple[str, ...]
     sha256: str | None = None
 
 
-@dataclass(frozen=True, kw_only=True)
-class ZludaRelease:
+class ZludaRelease(Struct, frozen=True, kw_only=True):
     version: str
     commit: str
     assets: tuple[Asset, ...]
 
 
-@dataclass(frozen=True, kw_only=True)
-class Zluda:
+class Zluda(Struct, frozen=True, kw_only=True):
     releases: tuple[ZludaRelease, ...]
     """Newest first."""
     url: str

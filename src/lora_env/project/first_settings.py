@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 
 import tomlkit
@@ -15,13 +14,14 @@ from lora_env.project.inputs import PYPROJECT, NoListError, lists_of_the_folder,
 from lora_env.project.pyproject import Pyproject
 from lora_env.project.requirements import RequirementList
 from lora_env.project.settings import Lists, TargetWish
+from lora_env.values import asdict, replace
 
 _PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")
 """In the order in which a trainer's pins are likely to have wheels."""
 
 
 def _keys(value: Lists | TargetWish) -> dict[str, object]:
-    named = {"gpu" if key == "gpus" else key: item for key, item in vars(value).items() if item}
+    named = {"gpu" if key == "gpus" else key: item for key, item in asdict(value).items() if item}
     return {key: list(item) if isinstance(item, tuple) else item for key, item in named.items()}
 
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import hashlib
 import json
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -21,6 +20,7 @@ from lora_env.project.requirements import RequirementList
 from lora_env.project.settings import Lists, Settings
 from lora_env.tables import Table
 from lora_env.target import Target
+from lora_env.values import Struct, asdict, replace
 
 DEFAULT_PRESET = "default"
 PYPROJECT = "pyproject.toml"
@@ -30,8 +30,7 @@ class NoListError(UsageError):
     """The folder has lists, and nothing says which is meant."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Recipe:
+class Recipe(Struct, frozen=True, kw_only=True):
     """The part of a `lock` command that says what to lock. A lock keeps it, to tell when it is stale."""
 
     packages: tuple[str, ...] = ()
@@ -52,8 +51,7 @@ class Recipe:
         return bool(self.packages or self.requirements or self.preset)
 
 
-@dataclass(frozen=True, kw_only=True)
-class Inputs:
+class Inputs(Struct, frozen=True, kw_only=True, dict=True):
     recipe: Recipe
     wanted: RequirementList
     description: str
@@ -111,7 +109,7 @@ def alternatives(
     if recipe.names_lists:
         named = Lists(requirements=recipe.requirements, packages=recipe.packages, preset=recipe.preset)
         return [_gather(root, recipe, settings, named, COMMAND_LINE)]
-    shared = Lists(**{key: getattr(settings, key) for key in vars(Lists())})
+    shared = Lists(**{key: getattr(settings, key) for key in asdict(Lists())})
     if target and any(lists != Lists() for lists in settings.target_lists):
         entries = in_settings(settings, target, (matrix or load_matrix()).gpus)
         if not entries and not any(lists == Lists() for lists in settings.target_lists):

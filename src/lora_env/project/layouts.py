@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 from pathlib import Path
 
 from lora_env.files import shipped
@@ -11,10 +10,10 @@ from lora_env.matrix.gpus import GpuTable
 from lora_env.project.settings import LIST_KEYS, Lists, Settings, TargetWish, read_lists, read_wish
 from lora_env.tables import Table
 from lora_env.target import Target, normalise_arch
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True)
-class Layout:
+class Layout(Struct, frozen=True):
     name: str
     files: tuple[str, ...]
     """A folder that has them all has this layout."""

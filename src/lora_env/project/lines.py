@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -15,6 +14,7 @@ from packaging.utils import canonicalize_name, parse_wheel_filename
 
 from lora_env.credentials import redacted
 from lora_env.files import path_of, relative_to
+from lora_env.values import Struct, field, replace
 
 COMMAND_LINE = "command line"
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
@@ -32,14 +32,12 @@ class Unreadable(Exception):
         self.fix = fix
 
 
-@dataclass(frozen=True)
-class Repository:
+class Repository(Struct, frozen=True):
     url: str
     ref: str = ""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Line:
+class Line(Struct, frozen=True, kw_only=True):
     text: str
     origin: str
     """`requirements.txt:3`, or where else it was written."""

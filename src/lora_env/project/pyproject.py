@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Collection, Iterator
-from dataclasses import replace
 from pathlib import Path
 from urllib.parse import quote
 
@@ -19,6 +18,7 @@ from lora_env.project.lines import Line, Unreadable, parse_line
 from lora_env.project.requirements import RequirementList
 from lora_env.project.settings import cutoff_in
 from lora_env.tables import Table
+from lora_env.values import replace
 
 
 def _by_name(table: Table) -> dict[str, str]:

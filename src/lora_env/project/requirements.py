@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import re
-from dataclasses import dataclass, field, replace
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -16,22 +15,21 @@ from lora_env.files import path_of, read_text, relative_to
 from lora_env.matrix.flavours import Flavour, flavour_of_index
 from lora_env.project.lines import COMMAND_LINE, Line, Unreadable, parse_line, portable
 from lora_env.project.words import Words, logical_lines, split
+from lora_env.values import Struct, field, replace
 
 MOST_DEPTH = 32
 MOST_LINES = 10_000
 LONGEST_LINE = 100_000
 
 
-@dataclass(frozen=True)
-class FlavourLine:
+class FlavourLine(Struct, frozen=True):
     """One of PyTorch's indexes was named. That selects a flavour, and opens no other package to it."""
 
     flavour: Flavour
     line: Line
 
 
-@dataclass
-class RequirementList:
+class RequirementList(Struct):
     root: Path
     lines: list[Line] = field(default_factory=list)
     index_url: str | None = None

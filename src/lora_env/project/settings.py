@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timezone
 from pathlib import Path
 
@@ -11,13 +10,13 @@ from packaging.utils import canonicalize_name
 from lora_env.credentials import expanded
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, OSES
+from lora_env.values import Struct, asdict, field, replace
 
 _TARGET_KEYS = ("gpu", "backend", "os", "arch", "python", "driver", "zluda")
 LIST_KEYS = ("requirements", "packages", "preset", "extras", "groups")
 
 
-@dataclass(frozen=True, kw_only=True)
-class TargetWish:
+class TargetWish(Struct, frozen=True, kw_only=True):
     """A target as far as the user has described it."""
 
     gpus: tuple[str, ...] = ()
@@ -34,11 +33,10 @@ class TargetWish:
             other = replace(other, backend="", driver="", zluda="")
         if self.backend == "cpu":
             other = replace(other, gpus=(), driver="", zluda="")
-        return replace(other, **{key: value for key, value in vars(self).items() if value})
+        return replace(other, **{key: value for key, value in asdict(self).items() if value})
 
 
-@dataclass(frozen=True, kw_only=True)
-class Lists:
+class Lists(Struct, frozen=True, kw_only=True):
     """Where requirements are to be read."""
 
     requirements: tuple[str, ...] = ()
@@ -57,8 +55,7 @@ class Lists:
         )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Settings:
+class Settings(Struct, frozen=True, kw_only=True):
     origin: str = ""
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
@@ -154,7 +151,7 @@ def load_settings(root: Path) -> Settings:
     )
     return Settings(
         origin=origin,
-        **vars(read_lists(table)),
+        **asdict(read_lists(table)),
         constraints=table.texts("constraints"),
         no_build=table.flag("no-build"),
         exclude_newer=cutoff_in(table),
@@ -165,7 +162,7 @@ def load_settings(root: Path) -> Settings:
         index_url=_url_in(table, "index-url"),
         pytorch_index_url=_url_in(table, "pytorch-index-url"),
         matrix=table.texts("matrix"),
-        venv=table.text("venv", Settings.venv),
+        venv=table.text("venv", Settings().venv),
         target=read_wish(table),
         targets=read_targets(table),
     )

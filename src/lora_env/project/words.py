@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
 from lora_env.project.lines import Unreadable, names_a_place, unquoted
+from lora_env.values import Struct, field
 
 _SHORT = {
     "-r": "--requirement",
@@ -33,8 +33,7 @@ _OPTION = re.compile(r"(?P<name>--[a-z][a-z0-9-]*|-[A-Za-z])(?:\s*=\s*|\s*)(?P<v
 _PROSE = re.compile(r"an?|and|are|be|for|i[nst]|install|not|o[fr]|the|this|to|use|with|v?\d+(\.[\w+]+)*")
 
 
-@dataclass
-class Words:
+class Words(Struct):
     requirements: list[str] = field(default_factory=list)
     options: list[tuple[str, str]] = field(default_factory=list)
 

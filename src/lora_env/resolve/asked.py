@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
 from lora_env.matrix.demands import Demand
 from lora_env.project.lines import Line
+from lora_env.values import Struct, field, replace
 
 ASKED = "(asked for)"
 ADDED = "(added with torch)"
 """What stands in a lock's `needed-by` where no package does."""
 
+ANY = SpecifierSet()
 
-@dataclass
-class Ask:
-    specifier: SpecifierSet = field(default_factory=SpecifierSet)
+
+class Ask(Struct):
+    specifier: SpecifierSet = ANY
     extras: frozenset[str] = frozenset()
     required: bool = False
     """False if the package is only constrained."""
@@ -62,6 +63,14 @@ def binds(demand: Demand, asked: Mapping[str, Ask]) -> bool:
         return False
     ask = asked.get(demand.requirement.name)
     return not (demand.partial and ask and disjoint(ask.specifier, demand.requirement.specifier))
+
+
+def all_of(specifiers: Iterable[SpecifierSet]) -> SpecifierSet:
+    """Where only one bounds anything, that very object, which keeps what it has worked out."""
+    bounds = list({id(specifier): specifier for specifier in specifiers if specifier}.values())
+    if len(bounds) > 1:
+        return SpecifierSet([clause for specifier in bounds for clause in specifier])
+    return bounds[0] if bounds else ANY
 
 
 def pin_of(specifier: SpecifierSet) -> Version | None:

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from packaging.version import Version
 
 from lora_env.errors import LoraEnvError
 from lora_env.matrix.judge import TORCH
 from lora_env.resolve.locker import Locker, Outcome, Request
+from lora_env.values import replace
 
 _MOST_PASSES = 3
 

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -19,26 +18,26 @@ from lora_env.matrix.judge import Judge
 from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import newer_glibc_ranks, tag_ranks
 from lora_env.project.inputs import Inputs
-from lora_env.resolve.asked import Ask, pin_of
+from lora_env.resolve.asked import Ask, all_of, pin_of
 from lora_env.resolve.choice import Choice
 from lora_env.resolve.direct import Direct
 from lora_env.resolve.supply import Supply
+from lora_env.values import Struct, field
 
 PORTABLE, NEWER_GLIBC, COMPILED = range(3)
 """How much a file asks of the machine. An older release that asks less is preferred."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Candidate:
+class Candidate(Struct, frozen=True, kw_only=True, cache_hash=True):
     name: str
     version: Version | None
     """With the label of its build. None stands for leaving the package out."""
     extra: str = ""
     source: str = PYPI
     file: File | None = None
-    release: Release | None = field(default=None, compare=False)
+    release: Release | None = None
     tier: int = PORTABLE
-    direct: Direct | None = field(default=None, compare=False)
+    direct: Direct | None = None
 
 
 def _no(fault: str, name: str, message: str, fix: str) -> Finding:
@@ -52,8 +51,7 @@ def gpu_source_refusal(name: str, version: Version, how: str) -> Finding:
     )
 
 
-@dataclass(frozen=True, kw_only=True)
-class Finder:
+class Finder(Struct, frozen=True, kw_only=True):
     judge: Judge
     supply: Supply
     inputs: Inputs
@@ -72,7 +70,7 @@ class Finder:
     """Releases after this moment are for the stack, and for what only they can give it."""
     renews: Callable[[str], bool] = lambda name: False
     """Whether what is known of a package only by its address must be fetched again."""
-    _known: dict[str, list[tuple[Version, Release]]] = field(default_factory=dict, init=False)
+    _known: dict[str, list[tuple[Version, Release]]] = field(default_factory=dict)
 
     def source(self, name: str) -> str:
         return self.choice.source(name) if self.choice else PYPI
@@ -95,7 +93,8 @@ class Finder:
         self, name: str, specifier: SpecifierSet, *, any_age: bool = False
     ) -> Iterator[Candidate | Finding]:
         """For each release that the specifier admits, its candidate or the reason why it has none."""
-        specifier &= self.asked.get(name, Ask()).specifier
+        if name in self.asked:
+            specifier = all_of((specifier, self.asked[name].specifier))
         any_age |= name in self.judge.matrix.catalog.plugin_hosts and name in self.asked
         for version, release in self._in_order(name, specifier):
             if self.is_late(release) and not (any_age or self.judge.matrix.governs(name)):
@@ -106,10 +105,15 @@ class Finder:
 
     def _admitted(self, name: str, specifier: SpecifierSet) -> Iterator[tuple[Version, Release]]:
         """Pre-releases only if they are asked for, are locked already, or are all that there is."""
-        any_kind, passed_over, has_final = self.inputs.wanted.pre or specifier.prereleases, [], False
+        is_open, passed_over, has_final = not specifier, [], False
         for version, release in self.releases(name):
-            if specifier.contains(version, True):
-                if any_kind or not version.is_prerelease or self._is_kept(name, version):
+            if is_open or specifier.contains(version, True):
+                if (
+                    not version.is_prerelease
+                    or self.inputs.wanted.pre
+                    or specifier.prereleases
+                    or self._is_kept(name, version)
+                ):
                     has_final = True
                     yield version, release
                 else:
@@ -151,7 +155,7 @@ class Finder:
         wanted, own = self.inputs.wanted, self.asked.get(name, Ask()).source
         if self.judge.matrix.governs(name) or self.source(name) != PYPI:
             if name not in self._known:
-                self._known[name] = self._of_the_stack(name)
+                self._known.setdefault(name, self._of_the_stack(name))  # Another thread may be first.
             return self._known[name]
         if own and not self.supply.sources.is_torch_mirror(own):
             releases = self.supply.releases(own, name)
@@ -208,18 +212,18 @@ class Finder:
             ":all:" in wanted.no_binary and name not in wanted.only_binary
         )
         wheel_only = self.inputs.no_build or (not sdist_only and bool({name, ":all:"} & wanted.only_binary))
-        groups: list[tuple[int, Sequence[File]]] = []
-        if not sdist_only:
-            groups.append((PORTABLE, release.wheels_for(tag_ranks(target.platform, target.python))))
-            groups.append(
-                (NEWER_GLIBC, release.wheels_for(newer_glibc_ranks(target.platform, target.python)))
-            )
-        if not wheel_only:
-            groups.append((COMPILED, release.sdists))
+
+        def groups() -> Iterator[tuple[int, Sequence[File]]]:
+            if not sdist_only:
+                yield PORTABLE, release.wheels_for(tag_ranks(target.platform, target.python))
+                yield NEWER_GLIBC, release.wheels_for(newer_glibc_ranks(target.platform, target.python))
+            if not wheel_only:
+                yield COMPILED, release.sdists
+
         refusal = None
-        for tier, files in groups:
-            kept = [file.sha256 for file in self.kept[name].files] if name in self.kept else []
-            for file in sorted(files, key=lambda file: file.sha256 not in kept):
+        kept = [file.sha256 for file in self.kept[name].files] if name in self.kept else []
+        for tier, files in groups():
+            for file in sorted(files, key=lambda file: file.sha256 not in kept) if kept else files:
                 if problem := self._unusable(name, version, file, specifier):
                     refusal = refusal or problem
                 elif tier != COMPILED:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -15,6 +14,7 @@ from lora_env.matrix.flavours import flavour_in, labelled, public
 from lora_env.matrix.judge import TORCH, Judge, once_each
 from lora_env.matrix.stacks import PYPI, Cell
 from lora_env.resolve.asked import Ask, binds, disjoint
+from lora_env.values import replace
 
 
 class Choice:

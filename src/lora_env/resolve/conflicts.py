@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 
@@ -13,13 +12,13 @@ from lora_env.project.lines import Line
 from lora_env.resolve.asked import Ask, disjoint
 from lora_env.resolve.candidates import Candidate
 from lora_env.resolve.provider import Need, Provider
+from lora_env.values import Struct
 
 Cause = tuple[Need, Candidate | None]
 _MOST_SHOWN = 4
 
 
-@dataclass(frozen=True)
-class Conflict:
+class Conflict(Struct, frozen=True):
     findings: list[Finding]
     lines: list[Line]
     torch_bound: SpecifierSet

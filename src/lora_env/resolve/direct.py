@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -24,10 +23,10 @@ from lora_env.resolve.building import BuildFailed
 from lora_env.resolve.refusals import Unsatisfied
 from lora_env.resolve.sdists import SourceReader
 from lora_env.target import Target
+from lora_env.values import Struct, replace
 
 
-@dataclass(frozen=True)
-class Direct:
+class Direct(Struct, frozen=True, eq=False):
     line: Line
     metadata: Metadata
     package: LockedPackage
@@ -39,8 +38,7 @@ def _place(line: Line) -> object:
     return line.folder, line.file, line.git, line.subdirectory
 
 
-@dataclass(frozen=True)
-class DirectReader:
+class DirectReader(Struct, frozen=True):
     reader: SourceReader
     root: Path
     target: Target
@@ -146,7 +144,7 @@ class DirectReader:
         (file,) = index.files(line.name)
         kept = next((p.files[0] for p in self.kept.values() if p.source == source), None)
         if kept and "://" in line.file:
-            file = file._replace(sha256=kept.sha256, size=kept.size)
+            file = replace(file, sha256=kept.sha256, size=kept.size)
         if file.name.endswith(".whl"):
             return file, index.metadata(file, refresh=self.renews(line.name)), False
         # An archive of a branch changes at the same address, so what is read is tied to its hash.

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field, replace
 from functools import cache, cached_property, partial
 from typing import TYPE_CHECKING
 
@@ -25,6 +24,7 @@ from lora_env.resolve.ranking import needs_torch
 from lora_env.resolve.refusals import Unsatisfied, no_fitting_torch, refusal
 from lora_env.resolve.zluda import locked_zluda
 from lora_env.target import Target, numbers
+from lora_env.values import Struct, asdict, field, replace
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
@@ -32,8 +32,7 @@ if TYPE_CHECKING:
     from lora_env.resolve.supply import Supply
 
 
-@dataclass(frozen=True, kw_only=True)
-class Request:
+class Request(Struct, frozen=True, kw_only=True):
     inputs: Inputs
     target: Target
     python_is_open: bool = False
@@ -51,8 +50,7 @@ class Request:
         return replace(target, driver=None) if self.driver_is_detected else target
 
 
-@dataclass(frozen=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     lock: Lock
     why: str
     findings: list[Finding]
@@ -80,7 +78,9 @@ class Locker(ExitStack):
     def supply(self) -> Supply:
         from lora_env.resolve.supply import Supply
 
-        return self.enter_context(closing(Supply(self.matrix, self.enter_context(self._open_sources()))))
+        supply = self.enter_context(closing(Supply(self.matrix, self.enter_context(self._open_sources()))))
+        supply.warm_up()
+        return supply
 
     @cached_property
     def reader(self) -> SourceReader:
@@ -165,7 +165,7 @@ class Locker(ExitStack):
         if certain and judge.target.zluda:
             self.matrix.zluda.release(judge.target.zluda)  # An unknown release is refused before any request.
 
-        self.supply.warm_up()
+        supply = self.supply
         from lora_env.resolve.resolution import resolve
 
         self._announce_once(f"Resolving {inputs.description} for {judge.target}")
@@ -178,7 +178,7 @@ class Locker(ExitStack):
             question,
             ranking,
             inputs,
-            self.supply,
+            supply,
             self.reader,
             kept=kept,
             shared={**request.shared, **(request.installed or {})},
@@ -225,5 +225,5 @@ def _check_python(inputs: Inputs, target: Target, *, is_open: bool) -> None:
 def _locked_inputs(inputs: Inputs) -> LockedInputs:
     recipe = replace(inputs.recipe, packages=tuple(map(redacted, inputs.recipe.packages)))
     return LockedInputs(
-        digest=inputs.digest, index_url=redacted(inputs.wanted.index_url or ""), **vars(recipe)
+        digest=inputs.digest, index_url=redacted(inputs.wanted.index_url or ""), **asdict(recipe)
     )

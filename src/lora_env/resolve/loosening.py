@@ -5,7 +5,6 @@ from __future__ import annotations
 import heapq
 import itertools
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import replace
 from enum import IntEnum
 from typing import TypeVar
 
@@ -23,6 +22,7 @@ from lora_env.resolve.choice import Choice
 from lora_env.resolve.question import Question
 from lora_env.resolve.ranking import Ranking
 from lora_env.resolve.refusals import Unsatisfied
+from lora_env.values import replace
 
 T = TypeVar("T")
 _MOST_ATTEMPTS = 60

@@ -6,28 +6,27 @@ import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import partial
 from typing import TYPE_CHECKING
 
-from packaging.requirements import InvalidRequirement, Requirement
+from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
-from packaging.utils import canonicalize_name
 from packaging.version import Version
 from resolvelib import AbstractProvider, ResolutionTooDeep
 
 from lora_env.findings import Finding
-from lora_env.index.metadata import Metadata, allows_python, repair_specifiers
+from lora_env.index.metadata import Metadata, allows_python
 from lora_env.index.pages import File
 from lora_env.matrix.demands import Demand
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.stacks import PYPI
-from lora_env.platforms import applies
-from lora_env.resolve.asked import binds, pin_of
+from lora_env.resolve.asked import ANY, all_of, binds, pin_of
 from lora_env.resolve.building import BuildFailed
 from lora_env.resolve.candidates import COMPILED, Candidate, Finder, gpu_source_refusal
+from lora_env.resolve.declared import dependency_in
 from lora_env.resolve.direct import Direct
 from lora_env.resolve.sdists import SourceReader
+from lora_env.values import Struct, replace
 
 if TYPE_CHECKING:
     from resolvelib.structs import RequirementInformation
@@ -39,29 +38,23 @@ MOST_RETRIES = 600
 """Of packages in other versions than their first."""
 
 
-@dataclass(frozen=True, kw_only=True)
-class Need:
+class Need(Struct, frozen=True, kw_only=True):
     name: str
     extra: str = ""
-    specifier: SpecifierSet = field(default_factory=SpecifierSet)
+    specifier: SpecifierSet = ANY
     optional: bool = False
     """It bounds the package without asking for it."""
     implied: bool = False
     """It is lora-env's addition, not its parent's dependency."""
     any_age: bool = False
     """Its parent is of the stack, or was let past `--exclude-newer` for the stack's sake."""
-    demand: Demand | None = field(default=None, compare=False)
+    demand: Demand | None = None
     veto: Finding | None = None
     """Nothing meets it. This is how a candidate is turned down once its metadata has been read."""
 
 
 def needs_of(name: str, specifier: SpecifierSet, extras: Iterable[str]) -> list[Need]:
     return [Need(name=name, extra=extra, specifier=specifier) for extra in ("", *sorted(extras))]
-
-
-@cache
-def _parsed(text: str) -> Requirement:
-    return Requirement(repair_specifiers(text))
 
 
 class Provider(AbstractProvider[Need, Candidate, str]):
@@ -125,7 +118,6 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         name, extra = needs[0].name, needs[0].extra
         if extra and name in requirements:
             needs += requirements[name]
-        specifier = SpecifierSet([clause for need in needs for clause in need.specifier])
 
         def matches() -> Iterator[Candidate]:
             if needs[0].veto:
@@ -133,10 +125,11 @@ class Provider(AbstractProvider[Need, Candidate, str]):
             found = (
                 [Candidate(name=name, version=None)]
                 if all(n.optional for n in needs)
-                else self._find(name, specifier, any(need.any_age for need in needs))
+                else self._find(name, all_of(n.specifier for n in needs), any(n.any_age for n in needs))
             )
             for candidate in found:
-                if (candidate := replace(candidate, extra=extra)) not in refused:
+                candidate = replace(candidate, extra=extra) if extra else candidate
+                if not refused or candidate not in refused:
                     yield candidate
 
         return matches
@@ -158,7 +151,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
     def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
         if candidate.version is None:
             return requirement.optional
-        return requirement.specifier.contains(candidate.version, prereleases=True)
+        return not requirement.specifier or requirement.specifier.contains(candidate.version, True)
 
     def get_dependencies(self, candidate: Candidate) -> list[Need]:
         if candidate not in self._dependencies:
@@ -279,21 +272,14 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         lines = asked[metadata.name].lines if metadata.name in asked else []
         if {line.no_deps for line in lines if not line.constraint} == {True}:
             return []
+        platform, python = self.target.platform, self.target.python
         for text in metadata.requires:
-            if not extra and "extra" in text and not _may_apply_without_extra(text):
-                continue
-            requirement = _parsed(text)
-            if applies(requirement.marker, self.target, extra) and not (
-                extra and applies(requirement.marker, self.target)
-            ):
-                name = canonicalize_name(requirement.name)
-                if requirement.url and name not in self._directs:
-                    raise InvalidRequirement(
-                        f"it needs {name} @ {requirement.url}, which the list must name too"
-                    )
+            if needed := dependency_in(text, extra, platform, python):
+                name = needed.name
+                if needed.url and name not in self._directs:
+                    raise InvalidRequirement(f"it needs {name} @ {needed.url}, which the list must name too")
                 is_overridden = name in asked and any(line.override for line in asked[name].lines)
-                specifier = SpecifierSet() if is_overridden else requirement.specifier
-                needs += needs_of(name, specifier, map(canonicalize_name, requirement.extras))
+                needs += needs_of(name, ANY if is_overridden else needed.specifier, needed.extras)
         return needs
 
     def look_ahead(self, need: Need) -> None:
@@ -323,9 +309,3 @@ class Provider(AbstractProvider[Need, Candidate, str]):
                 return
             for further in sorted(needs, key=lambda further: pin_of(further.specifier) is None):
                 self.look_ahead(further)
-
-
-def _may_apply_without_extra(text: str) -> bool:
-    """False for the usual `...; extra == "test"`, which is then not even parsed: it may be malformed."""
-    marker = text.partition(";")[2]
-    return "extra" not in marker or " or " in marker or "!=" in marker

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
 
 from packaging.version import Version
 
@@ -16,12 +15,12 @@ from lora_env.project.lines import COMMAND_LINE, Line
 from lora_env.project.requirements import RequirementList
 from lora_env.resolve.asked import Ask
 from lora_env.resolve.ranking import Ranking
+from lora_env.values import Struct, field, replace
 
 KEPT = "the existing lock has it"
 
 
-@dataclass(frozen=True, kw_only=True)
-class Question:
+class Question(Struct, frozen=True, kw_only=True):
     judge: Judge
     lines: list[Line]
     flavour: Flavour | None

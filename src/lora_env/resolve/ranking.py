@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from packaging.version import Version
@@ -88,9 +88,10 @@ class Ranking:
             return torch
         return Version(f"{torch.public}+cpu")
 
-    def fitting(self) -> Iterator[Choice]:
+    def fitting(self, among: Iterable[Choice] | None = None) -> Iterator[Choice]:
         """In the order of `choices`, but reading no more wheel records than it must."""
-        in_order = sorted(self.unranked, key=lambda c: (self._tier(c), self._rank(c)), reverse=True)
+        among = self.unranked if among is None else among
+        in_order = sorted(among, key=lambda c: (self._tier(c), self._rank(c)), reverse=True)
         for _, tier in itertools.groupby(in_order, self._tier):
             unknown = []
             for choice in (choice for choice in tier if not choice.errors):

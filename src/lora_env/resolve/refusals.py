@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
 
 from lora_env.errors import Refusal
 from lora_env.findings import Finding
@@ -13,6 +13,7 @@ from lora_env.project.lines import Line
 from lora_env.resolve.asked import Ask, quoted
 from lora_env.resolve.choice import Choice
 from lora_env.resolve.ranking import Ranking
+from lora_env.values import replace
 
 
 class Unsatisfied(Refusal):
@@ -105,21 +106,24 @@ def _changes(asked: Mapping[str, Ask], at_fault: list[str]) -> Iterator[tuple[st
 def _nearest(ranking: Ranking, at_fault: list[str]) -> Iterator[tuple[str, str]]:
     pin = ranking.asked.get(TORCH, Ask()).pin
     releases = sorted({stack.torch for stack in ranking.judge.stacks} | ({public(pin)} if pin else set()))
+    place = {release: number for number, release in enumerate(releases)}
+
+    def distance(choice: Choice) -> int:
+        return abs(place[public(choice.torch)] - place[public(pin)]) if pin else 0
+
     shown: set[str] = set()
     for label, asked in _changes(ranking.asked, at_fault):
         if label in shown or (shown and label.startswith("change")):
             continue
-        fitting = [choice for choice in Ranking(ranking.judge, asked).fitting() if choice.stack]
-        if not fitting:
+        changed = Ranking(ranking.judge, asked)
+        stacks = sorted((choice for choice in changed.unranked if choice.stack), key=distance)
+        rings = (changed.fitting(ring) for _, ring in itertools.groupby(stacks, distance))
+        if (closest := next(itertools.chain.from_iterable(rings), None)) is None:
             continue
         shown.add(label)
-        closest = fitting[0]
-        if pin:
-            start = releases.index(public(pin))
-            closest = min(fitting, key=lambda choice: abs(releases.index(public(choice.torch)) - start))
         yield label, _in_words(closest, at_fault)
-        if closest is not fitting[0] and label.startswith("change"):
-            yield "or unpin", _in_words(fitting[0], at_fault)
+        if label.startswith("change") and (best := next(changed.fitting(stacks))) is not closest:
+            yield "or unpin", _in_words(best, at_fault)
 
 
 def _in_words(choice: Choice, at_fault: list[str]) -> str:

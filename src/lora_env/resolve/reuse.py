@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
 
 from packaging.version import Version
 
@@ -12,6 +11,7 @@ from lora_env.lockfile.model import Lock
 from lora_env.matrix.flavours import labelled
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.resolve.question import Question
+from lora_env.values import replace
 
 
 def preferring(question: Question, installed: Mapping[str, Version]) -> Question:

@@ -11,6 +11,10 @@ from lora_env.resolve.candidates import Candidate
 from lora_env.resolve.provider import Need, Provider
 
 
+def most_rounds(roots: list[Need]) -> int:
+    return 10_000 + 2 * len(roots)
+
+
 class _FirstConflict(BaseReporter[Need, Candidate, str]):
     def __init__(self) -> None:
         self.causes: list[tuple[Need, Candidate | None]] = []

@@ -3,15 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
-import tarfile
 import tempfile
-import zipfile
-import zlib
 from collections.abc import Callable
-from dataclasses import asdict
-from pathlib import Path, PurePosixPath
-from typing import IO, Any
+from pathlib import Path
+from typing import Any
 
 from lora_env.errors import UsageError
 from lora_env.index.git import COMMIT, check_out
@@ -22,42 +17,7 @@ from lora_env.project.local import folder_digest
 from lora_env.resolve import source_trees
 from lora_env.resolve.building import BuildFailed, build_metadata
 from lora_env.resolve.source_trees import Evidence
-
-_LARGEST_UNPACKED = 4 << 30
-_LEAST_PER_FILE = 8 << 10
-"""So that the limit also bounds the number of files."""
-
-
-def _unpack(archive: Path, into: Path) -> Path:
-    """Only plain files, and only below `into`. Returns the project's folder."""
-    budget = _LARGEST_UNPACKED
-
-    def write(name: str, size: int, stream: IO[bytes]) -> None:
-        nonlocal budget
-        parts = PurePosixPath(name.replace("\\", "/")).parts
-        budget -= max(size, _LEAST_PER_FILE)
-        if budget < 0 or not parts or parts[0] == "/" or any(part == ".." or ":" in part for part in parts):
-            raise BuildFailed(f"its archive is too large, or holds the unsafe path {name!r}")
-        path = into.joinpath(*parts)
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with path.open("wb") as output:
-            shutil.copyfileobj(stream, output)
-
-    try:
-        if not tarfile.is_tarfile(archive):
-            with zipfile.ZipFile(archive) as zipped:
-                for info in zipped.infolist():
-                    if not info.is_dir():
-                        write(info.filename, info.file_size, zipped.open(info))
-        else:
-            with tarfile.open(archive) as tar:
-                for member in tar:
-                    if member.isfile() and (stream := tar.extractfile(member)):
-                        write(member.name, member.size, stream)
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
-        raise BuildFailed(f"its archive is damaged: {error}") from None
-    entries = list(into.iterdir()) if into.exists() else []
-    return entries[0] if len(entries) == 1 and entries[0].is_dir() else into
+from lora_env.values import asdict
 
 
 class SourceReader:
@@ -138,9 +98,11 @@ class SourceReader:
 
     def _unpacked(self, source: str, file: File) -> Path:
         if file not in self._folders:
+            from lora_env.resolve.unpacking import unpack
+
             scratch = self._scratch()
             self.sources.index(source).download(file, scratch / file.name)
-            self._folders[file] = _unpack(scratch / file.name, scratch / "source")
+            self._folders[file] = unpack(scratch / file.name, scratch / "source")
         return self._folders[file]
 
     def close(self) -> None:

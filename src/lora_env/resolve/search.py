@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -20,12 +19,12 @@ from lora_env.resolve.conflicts import Conflict
 from lora_env.resolve.ranking import Ranking, needs_torch
 from lora_env.resolve.refusals import Unsatisfied, no_fitting_torch, refusal
 from lora_env.resolve.solver import Solution
+from lora_env.values import Struct
 
 Solve = Callable[[Choice | None, Mapping[str, Ask]], Solution | Conflict]
 
 
-@dataclass(frozen=True)
-class Found:
+class Found(Struct, frozen=True):
     solution: Solution
     why: str
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
 
 import resolvelib
 from packaging.version import Version
@@ -14,17 +13,16 @@ from lora_env.lockfile.model import LockedFile, LockedPackage
 from lora_env.resolve.asked import ADDED, ASKED, Ask, quoted
 from lora_env.resolve.candidates import COMPILED, NEWER_GLIBC, Candidate, Finder
 from lora_env.resolve.conflicts import Conflict, explain
+from lora_env.resolve.descent import Descent
 from lora_env.resolve.direct import Direct
 from lora_env.resolve.provider import Need, Provider, needs_of
 from lora_env.resolve.refusals import Unsatisfied
-from lora_env.resolve.rounds import Rounds
+from lora_env.resolve.rounds import Rounds, most_rounds
 from lora_env.resolve.sdists import SourceReader
+from lora_env.values import Struct, replace
 
-_MOST_ROUNDS = 10_000
 
-
-@dataclass(frozen=True)
-class Solution:
+class Solution(Struct, frozen=True):
     provider: Provider
     chosen: dict[str, Candidate]
     needed_by: dict[str, set[str]]
@@ -111,14 +109,16 @@ def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -
     ]
     for need in roots:
         provider.look_ahead(need)
-    rounds = Rounds(provider)
+    rounds: Rounds = (descent := Descent(provider))
     try:
-        result = rounds.resolve(roots, _MOST_ROUNDS + 2 * len(roots))
+        if (pins := descent.pins(roots)) is None:
+            rounds = Rounds(provider)
+            pins = rounds.resolve(roots, most_rounds(roots)).mapping
     except resolvelib.ResolutionImpossible as error:
         return explain(provider, [(cause.requirement, cause.parent) for cause in error.causes])
     except resolvelib.ResolutionTooDeep:
         raise _given_up(provider, explain(provider, rounds.first_conflict.causes)) from None
-    return _reachable(provider, roots, result.mapping)
+    return _reachable(provider, roots, pins)
 
 
 def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:

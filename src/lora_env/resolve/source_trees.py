@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import re
-from dataclasses import replace
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from lora_env.index.metadata import Metadata, parse_metadata
 from lora_env.resolve.building import BuildFailed
 from lora_env.resolve.plain_setup import only_if, plain_setup
 from lora_env.tables import Table
+from lora_env.values import replace
 
 _GPU_SOURCES = (".cu", ".cuh", ".hip")
 _TORCH_EXTENSION = re.compile(r"\b(CUDAExtension|CppExtension)\b")

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import fields
 from pathlib import Path
 
 from lora_env.files import relative_to
@@ -16,7 +15,7 @@ from lora_env.text import as_command
 
 
 def recipe_of(lock: Lock) -> Recipe:
-    return Recipe(**{field.name: getattr(lock.inputs, field.name) for field in fields(Recipe)})
+    return Recipe(**{key: getattr(lock.inputs, key) for key in Recipe.__struct_fields__})
 
 
 def inputs_of(lock: Lock, root: Path, settings: Settings, recipe: Recipe | None = None) -> Inputs:

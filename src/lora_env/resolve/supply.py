@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import threading
-from collections.abc import Callable, Hashable, Sequence
-from concurrent.futures import Future
-from typing import Any, TypeVar
+from collections.abc import Callable, Sequence
 from urllib.parse import urljoin, urlsplit
 
 from lora_env.errors import OutsideError
@@ -16,9 +13,9 @@ from lora_env.index.releases import Release, releases_of
 from lora_env.index.sources import Sources, mirror_variable
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import PYPI
+from lora_env.resolve.once import Once
 from lora_env.resolve.workers import Workers
 
-T = TypeVar("T")
 _THREADS = 32
 
 
@@ -27,24 +24,12 @@ class Supply:
         self.matrix = matrix
         self.sources = sources
         self._workers = Workers(_THREADS)
-        self._results: dict[Hashable, Future[Any]] = {}
+        sources.http.before_request = self._workers.start
+        self._once = Once()
         self._recorded: dict[File, Metadata] = {}
-        self._lock = threading.Lock()
 
     def close(self) -> None:
         self._workers.close()
-
-    def _once(self, key: Hashable, compute: Callable[[], T]) -> T:
-        """The first thread to ask does the work, so no thread waits for one that has not started."""
-        mine: Future[T] = Future()
-        with self._lock:
-            shared: Future[T] = self._results.setdefault(key, mine)
-        if shared is mine:
-            try:
-                mine.set_result(compute())
-            except BaseException as error:
-                mine.set_exception(error)
-        return shared.result()
 
     def ahead(self, work: Callable[[], object]) -> None:
         """Do it in the background. If it fails, whoever really needs the answer gets the error."""
@@ -52,9 +37,12 @@ class Supply:
 
     def warm_up(self) -> None:
         """uv is asked for the index while the resolver is imported. An empty cache will need a client too."""
-        self.ahead(lambda: self._once(PYPI, lambda: self.sources.default.url))
+        helpers = Workers(2)
+        helpers.submit(lambda: self._once(PYPI, lambda: self.sources.default.url))
         if not (self.sources.http.offline or self.sources.cache.has(PAGES)):
-            self.ahead(self.sources.http.prepare)
+            helpers.submit(self.sources.http.prepare)
+        helpers.start()
+        helpers.finish()
 
     def releases(self, source: str, name: str) -> list[Release]:
         index = self.sources.index(source)

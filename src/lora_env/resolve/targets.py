@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import re
 from collections.abc import Callable
-from dataclasses import dataclass, replace
 
 from lora_env.errors import UsageError
 from lora_env.findings import Finding
@@ -16,12 +15,12 @@ from lora_env.matrix.stacks import dotted
 from lora_env.matrix.zluda import zluda_version
 from lora_env.project.settings import TargetWish
 from lora_env.target import PLATFORMS, Gpu, Target, normalise_arch
+from lora_env.values import Struct, replace
 
 NO_GPU = "cpu"
 
 
-@dataclass(frozen=True)
-class Aim:
+class Aim(Struct, frozen=True):
     target: Target
     why_backend: str
     python_is_open: bool

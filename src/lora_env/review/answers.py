@@ -6,7 +6,6 @@ The verdicts are the judge's and the order is `Ranking`'s. This module only spar
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import cache, cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -23,6 +22,7 @@ from lora_env.resolve.choice import Choice
 from lora_env.resolve.ranking import Ranking
 from lora_env.resolve.zluda import locked_zluda
 from lora_env.target import Gpu, Target, numbers
+from lora_env.values import replace
 
 BASICS = (TORCH, "torchvision")
 """What every trainer asks for."""

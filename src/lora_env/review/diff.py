@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, field
 from typing import Any
 
 from lora_env.matrix.load import Matrix
@@ -12,6 +11,7 @@ from lora_env.review.answers import BASICS, EXTRAS, Answer, System, asking, vers
 from lora_env.review.scope import Scope
 from lora_env.review.wording import stack_as_json
 from lora_env.target import Gpu
+from lora_env.values import Struct, field
 
 _SHARED_FACTS = (
     "builds/*.toml",
@@ -23,8 +23,7 @@ _SHARED_FACTS = (
 )
 
 
-@dataclass(frozen=True)
-class Edit:
+class Edit(Struct, frozen=True):
     kind: str
     name: str
     change: str
@@ -32,16 +31,14 @@ class Edit:
     keys: tuple[str, ...] = ()
 
 
-@dataclass(frozen=True)
-class Question:
+class Question(Struct, frozen=True):
     about: str
     """`torch`, a column of the chosen stack, or `pin` for whether a pinned torch is accepted."""
     asking: str = ""
     driver: str = ""
 
 
-@dataclass
-class Shift:
+class Shift(Struct):
     """One answer that changes, with every target on which it changes in that way."""
 
     platform: str

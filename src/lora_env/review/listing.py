@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
@@ -17,6 +16,7 @@ from lora_env.resolve.asked import Ask
 from lora_env.resolve.choice import Choice
 from lora_env.review.answers import BASICS, GAPS, Answer, System, asking, in_short, runs, versions_for
 from lora_env.review.scope import Scope
+from lora_env.values import Struct
 
 
 def column_of(matrix: Matrix, name: str) -> str:
@@ -44,8 +44,7 @@ def asked_in(texts: Sequence[str], matrix: Matrix) -> dict[str, Ask]:
     return asked
 
 
-@dataclass(frozen=True)
-class Listed:
+class Listed(Struct, frozen=True):
     system: System
     stack: Stack
     judges: tuple[Judge, ...]

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from lora_env.matrix.load import Matrix
 from lora_env.target import PLATFORMS, Gpu, numbers
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True, kw_only=True)
-class Scope:
+class Scope(Struct, frozen=True, kw_only=True):
     gpus: tuple[Gpu, ...] = ()
     backend: str = ""
     platforms: tuple[str, ...] = PLATFORMS

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import re
-from dataclasses import dataclass, replace
 from pathlib import Path
 
 from lora_env.findings import Severity
+from lora_env.values import Struct, replace
 
 MALFORMED = "matrix-malformed"
 UNKNOWN_KEY = "matrix-unknown-key"
@@ -19,8 +19,7 @@ EXAMPLE = "matrix-example"
 SLOW_PATTERN = "matrix-slow-pattern"
 
 
-@dataclass(frozen=True)
-class Place:
+class Place(Struct, frozen=True):
     path: Path
     rows: str = ""
     """The name of the array of tables that it is in: `stack` for `[[stack]]`."""
@@ -42,8 +41,7 @@ class Place:
         return f"{self.entry} of {self.path.name}" if self.rows else self.path.name
 
 
-@dataclass(frozen=True)
-class Fault:
+class Fault(Struct, frozen=True):
     id: str
     severity: Severity
     place: Place

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -26,13 +25,13 @@ from lora_env.project.layouts import read_layouts
 from lora_env.project.settings import read_targets
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, PLATFORMS
+from lora_env.values import Struct
 
 Reader = Callable[[Table], Sequence[Any]]
 """Gives one value for each row of a file, or none."""
 
 
-@dataclass(frozen=True)
-class Kind:
+class Kind(Struct, frozen=True):
     name: str
     """Also the name of its JSON Schema."""
     patterns: tuple[str, ...]

@@ -5,11 +5,11 @@ from __future__ import annotations
 import difflib
 import re
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, TypeVar
 
 from lora_env.review.lint.faults import MALFORMED, NO_SOURCE, UNKNOWN_KEY, Fault, Place
 from lora_env.tables import Table
+from lora_env.values import replace
 
 T = TypeVar("T")
 CITE = "Name where the fact can be checked: a URL, a file at a commit, or the wheel that was read."

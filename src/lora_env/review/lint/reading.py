@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -16,10 +15,10 @@ from lora_env.review.lint.kinds import KINDS, Kind, Reader
 from lora_env.review.lint.patient import Patient
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS
+from lora_env.values import Struct
 
 
-@dataclass(frozen=True, eq=False)
-class Entry:
+class Entry(Struct, frozen=True, eq=False):
     """A file or one of its rows."""
 
     folder: Path

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 from lora_env.review.lint.evidence import check_evidence
@@ -16,6 +15,7 @@ from lora_env.review.lint.settings import check_catalog, check_presets, check_zl
 from lora_env.review.lint.signatures import check_signatures
 from lora_env.review.lint.stacks import check_stacks
 from lora_env.review.lint.wheels import check_builds, check_records
+from lora_env.values import Struct
 
 _CHECKS = (
     *(check_catalog, check_gpus, check_builds, check_records, check_rules),
@@ -23,8 +23,7 @@ _CHECKS = (
 )
 
 
-@dataclass(frozen=True)
-class Linted:
+class Linted(Struct, frozen=True):
     files: int
     faults: list[Fault]
     damaged: list[str]

@@ -53,7 +53,7 @@ def admits_nothing(specifier: SpecifierSet) -> bool:
 @cache
 def _platform_tags(platform: str) -> frozenset[str]:
     return frozenset(
-        tag.platform for ranks in (tag_ranks, newer_glibc_ranks) for tag in ranks(platform, "3.12")
+        tag.rpartition("-")[2] for ranks in (tag_ranks, newer_glibc_ranks) for tag in ranks(platform, "3.12")
     )
 
 
