@@ -34,6 +34,9 @@ def _as_shipped(path: str) -> dict[str, Any] | None:
 class Table:
     """One TOML table. A getter without a `default` requires its key."""
 
+    is_released = False
+    """It is a file of the matrix as it was released, and so linted: no entry needs reading to be checked."""
+
     def __init__(self, data: Mapping[str, Any], where: str, fix: str = "Correct that entry.") -> None:
         self.data = data
         self.where = where
@@ -50,8 +53,11 @@ class Table:
 
     @classmethod
     def read(cls, path: Path) -> Table:
-        parsed = _as_shipped(str(path))
-        return cls.parse(read_text(path), str(path)) if parsed is None else cls(parsed, str(path))
+        if (parsed := _as_shipped(str(path))) is None:
+            return cls.parse(read_text(path), str(path))
+        file = cls(parsed, str(path))
+        file.is_released = True
+        return file
 
     def __contains__(self, key: str) -> bool:
         return key in self.data

@@ -12,7 +12,6 @@ from packaging.version import Version
 
 from lora_env.cli import summary
 from lora_env.cli.context import Context, shown, target_flags
-from lora_env.cli.lock_check import check_folder, check_present, check_target
 from lora_env.cli.report import Report
 from lora_env.errors import LoraEnvError, UsageError
 from lora_env.files import relative_to, shipped
@@ -58,6 +57,8 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         parts = (matrix / part for matrix in context.matrix.folders for part in ("", "stacks"))
         for path in (folder.path, *parts):
             report.recording.note_folder(str(path.absolute()))
+    if arguments.check:
+        from lora_env.cli.lock_check import check_folder, check_present, check_target
     if (
         arguments.check
         and not arguments.all

@@ -5,16 +5,12 @@ from __future__ import annotations
 import hashlib
 import os
 import re
-import tempfile
 import time
-import zipfile
-import zlib
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager, nullcontext
 from functools import cached_property, partial
 from pathlib import Path
-from typing import IO, TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 
@@ -22,29 +18,23 @@ from lora_env.credentials import redacted
 from lora_env.errors import OutsideError
 from lora_env.files import path_of
 from lora_env.index.cache import Cache
-from lora_env.index.http import Http, blocks_of
-from lora_env.index.listing import Listing, Page, Shelf, grouped
+from lora_env.index.http import DAMAGED, Http, blocks_of
+from lora_env.index.listing import Listing, Page, Shelf
 from lora_env.index.metadata import (
     LARGEST_METADATA,
     Metadata,
     parse_metadata,
-    wheel_metadata_text,
 )
 from lora_env.index.pages import ACCEPT, File
 from lora_env.index.releases import Release
-from lora_env.index.remote_zip import FIRST_RANGE, open_remote
-from lora_env.index.wheel_tail import metadata_from_tail
 from lora_env.values import asdict, replace
 
 if TYPE_CHECKING:
+    import zipfile
+
     import httpx
 
 PAGES = "pages-2"
-_LARGEST_PAGE = 128 << 20
-_SMALL_PAGE = 300_000
-_PARSER = ThreadPoolExecutor(1)
-"""Parsing holds the interpreter anyway, and each thread that did it would keep a large page's memory."""
-_TRY_AGAIN = "Run the command again; if it persists, the index or a proxy is serving damaged files."
 
 
 def download(http: Http, url: str, destination: Path | None) -> tuple[str, int]:
@@ -64,34 +54,6 @@ def download(http: Http, url: str, destination: Path | None) -> tuple[str, int]:
     return http.get(url, lambda response: keep(response.iter_bytes(1 << 20)), {"Accept-Encoding": "identity"})
 
 
-def _parsed(response: httpx.Response, url: str, project: str) -> tuple[Page, list[bytes]]:
-    def parse() -> tuple[Page, list[bytes]]:
-        body.seek(0)
-        return grouped(body.read(), response.headers.get("Content-Type", ""), str(response.url), project)
-
-    with tempfile.SpooledTemporaryFile(_SMALL_PAGE) as body:
-        for block in blocks_of(response, _LARGEST_PAGE):
-            body.write(block)
-        try:
-            page, parts = parse() if body.tell() < _SMALL_PAGE else _PARSER.submit(parse).result()
-        except ValueError as error:
-            raise OutsideError(
-                f"{url} is not a package index page: {error}",
-                "Check the index URL. On a hotel's or campus network, sign in with a browser first.",
-                id="network",
-            ) from None
-    page.etag = response.headers.get("ETag", "")
-    return page, parts
-
-
-@contextmanager
-def _as_a_wheel(file: File) -> Iterator[None]:
-    try:
-        yield
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise OutsideError(f"{file.name} is not a readable wheel: {error}", _TRY_AGAIN) from None
-
-
 class Index:
     def __init__(
         self, locate: Callable[[], str], http: Http, cache: Cache, *, missing: tuple[int, ...] = (404, 410)
@@ -104,7 +66,10 @@ class Index:
         self._missing = missing
         self.http = http
         self.cache = cache
-        self._shelf = Shelf()
+
+    @cached_property
+    def _shelf(self) -> Shelf:
+        return Shelf()
 
     @cached_property
     def url(self) -> str:
@@ -127,13 +92,15 @@ class Index:
         return self._fetch_page(url, project, old)
 
     def _fetch_page(self, url: str, project: str, old: Listing | None, *, is_retry: bool = False) -> Listing:
+        from lora_env.index.receiving import received_page
+
         def read(response: httpx.Response) -> Listing:
             if response.status_code == 304 and old:
                 page, parts = old.page, [old.entries(version) for version in old.page.spans]
             elif not response.is_success:
                 page, parts = Page(url), []
             else:
-                page, parts = _parsed(response, url, project)
+                page, parts = received_page(response, url, project)
             max_age = re.search(r"max-age=(\d{1,20})", response.headers.get("Cache-Control", ""))
             page.expires = time.time() + min(int(max_age[1]), 600) if max_age and parts else 0
             # The addresses on a private page may hold the secret that its own does.
@@ -147,14 +114,10 @@ class Index:
         headers = {"Accept": ACCEPT, **({"If-None-Match": old.page.etag} if old and old.page.etag else {})}
         return self.http.get(url, read, headers, also=(304, *self._missing))
 
-    def _open(self, file: File) -> AbstractContextManager[IO[bytes]]:
-        path = path_of(file.url)
-        return path.open("rb") if path else open_remote(self.http, file.url, file.size)
+    def open_wheel(self, file: File) -> AbstractContextManager[zipfile.ZipFile]:
+        from lora_env.index.wheels import open_wheel
 
-    @contextmanager
-    def open_wheel(self, file: File) -> Iterator[zipfile.ZipFile]:
-        with _as_a_wheel(file), self._open(file) as stream, zipfile.ZipFile(stream) as wheel:
-            yield wheel
+        return open_wheel(self.http, file)
 
     def _cached(self, kind: str, file: File, refresh: bool) -> Any:
         """Without a hash, only its address says which file it is, and the file there may be replaced."""
@@ -164,19 +127,11 @@ class Index:
     def metadata(self, wheel: File, *, refresh: bool = False) -> Metadata:
         if known := self._cached("metadata-2", wheel, refresh):
             return msgspec.convert(known, Metadata)
-        metadata = parse_metadata(self._published_metadata(wheel) or self._metadata_inside(wheel))
+        from lora_env.index.wheels import metadata_inside
+
+        metadata = parse_metadata(self._published_metadata(wheel) or metadata_inside(self.http, wheel))
         self.cache.put("metadata-2", wheel.sha256 or wheel.url, asdict(metadata))
         return metadata
-
-    def _metadata_inside(self, wheel: File) -> str:
-        with _as_a_wheel(wheel), self._open(wheel) as stream:
-            if data := metadata_from_tail(stream, FIRST_RANGE):
-                return data.decode("utf-8", "replace")
-            with zipfile.ZipFile(stream) as archive:
-                sizes = (i.file_size for i in archive.infolist() if i.filename.endswith("/METADATA"))
-                if max(sizes, default=0) > LARGEST_METADATA:
-                    raise zipfile.BadZipFile("its METADATA is too large")
-                return wheel_metadata_text(archive)
 
     def _published_metadata(self, wheel: File) -> str | None:
         """The PEP 658 file, unless it is absent or is not what the page promised."""
@@ -194,7 +149,7 @@ class Index:
     def download(self, file: File, destination: Path) -> None:
         sha256, _ = download(self.http, file.url, destination)
         if file.sha256 and sha256 != file.sha256:
-            raise OutsideError(f"{file.name} does not have the sha256 that its index gives", _TRY_AGAIN)
+            raise OutsideError(f"{file.name} does not have the sha256 that its index gives", DAMAGED)
 
     def with_hash(self, file: File, announce: Callable[[str], None], *, refresh: bool = False) -> File:
         """The file with its sha256. If the index gives none, it is downloaded once and hashed."""

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import netrc
 import os
 import re
 import threading
@@ -25,6 +24,7 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 _PAUSES = (0.25, 1.0, 2.0)
 _LONGEST_PAUSE = 30.0
+DAMAGED = "Run the command again; if it persists, the index or a proxy is serving damaged files."
 _CHECK_CONNECTION = "Check your connection and any proxy or mirror setting, then run the command again."
 
 
@@ -70,6 +70,8 @@ def _seconds() -> float:
 @cache
 def _netrc() -> dict[str, tuple[str, str]]:
     """Without its `default` entry, which would go to any host that a stranger's list or lock names."""
+    import netrc
+
     for path in filter(None, (os.environ.get("NETRC"), *map(os.path.expanduser, ("~/.netrc", "~/_netrc")))):
         try:
             hosts = netrc.netrc(path).hosts
@@ -99,7 +101,7 @@ class Http:
 
     def __init__(self, *, offline: bool = False) -> None:
         self.offline = offline
-        self.before_request: Callable[[], None] = lambda: None
+        self.before_request: list[Callable[[], None]] = []
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         self._idle: dict[tuple[str, str], list[httpx.Client]] = {}
         self._certificates: ssl.SSLContext | None = None
@@ -177,7 +179,8 @@ class Http:
             raise OutsideError(
                 f"{url} is needed and is not in the cache", "Run the command without --offline.", id="network"
             )
-        self.before_request()
+        for call in self.before_request:
+            call()
         import httpx
 
         login = self._logins.get(_origin(url))

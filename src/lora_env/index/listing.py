@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import contextlib
 import re
-import tempfile
 import threading
 import zlib
 from collections.abc import Callable, Iterable
@@ -103,6 +102,8 @@ class Shelf:
     """Where a page waits that the cache does not hold: in memory, and past a limit in a temporary file."""
 
     def __init__(self) -> None:
+        import tempfile
+
         self._file = tempfile.SpooledTemporaryFile(_IN_MEMORY)  # noqa: SIM115
         self._lock = threading.Lock()
 

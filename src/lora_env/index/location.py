@@ -2,15 +2,11 @@
 
 from __future__ import annotations
 
-import configparser
 import os
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
-
-import platformdirs
 
 from lora_env import uv
 from lora_env.credentials import with_scheme_forgotten
@@ -35,6 +31,8 @@ def checked_url(url: str) -> str:
 
 def _pip_files() -> list[Path]:
     """pip's configuration files, each overriding those before it."""
+    import platformdirs
+
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
         return []
@@ -50,6 +48,8 @@ def _pip_files() -> list[Path]:
 
 
 def _pip_index() -> str | None:
+    import configparser
+
     found = None
     for path in _pip_files():
         settings = configparser.RawConfigParser()
@@ -64,6 +64,8 @@ def _pip_index() -> str | None:
 
 
 def _uv_index() -> str:
+    import tempfile
+
     # From an empty folder, so that the [tool.uv] table of the project being locked has no say.
     with tempfile.TemporaryDirectory() as folder:
         arguments = ("pip", "compile", "-", "--emit-index-url", "--offline", "--no-header")

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import zipfile
 from functools import cache
 from typing import Protocol
 
@@ -68,6 +67,8 @@ def wheel_metadata_text(wheel: Contents) -> str:
     for name in reversed(wheel.namelist()):
         if name.endswith(".dist-info/METADATA") and name.count("/") == 1:
             return wheel.read(name).decode("utf-8", "replace")
+    import zipfile
+
     raise zipfile.BadZipFile("it holds no METADATA")
 
 

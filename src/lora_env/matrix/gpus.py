@@ -30,6 +30,8 @@ from lora_env.values import Struct, field
 # These vendors number their architectures, so one that is newer than the table can be recognised.
 _NUMBERED = {"nvidia": r"sm_([1-9]|[12][0-9])[0-9]", "amd": r"gfx([6-9]|[12][0-9])[0-9][0-9a-f]"}
 _VENDORS = (*_NUMBERED, "intel", "apple")
+_WORD = re.compile(r"[^\W_]+")
+_JOINT = re.compile(r"(?<![0-9]) | (?![0-9])")
 _DOTTED = r"[0-9]+(\.[0-9]+)*"
 
 
@@ -169,7 +171,7 @@ class GpuTable:
     def add_file(self, file: Table) -> None:
         file.format(1).only("format", "vendor", "noise", "optional", "lookalikes", "group")
         vendor = file.choice("vendor", _VENDORS)
-        self._vocabularies[vendor].noise += file.each("noise", _checked_pattern)
+        self._vocabularies[vendor].noise += file.each("noise", str if file.is_released else _checked_pattern)
         self._vocabularies[vendor].optional.update(file.each("optional", str.lower))
         self._vocabularies[vendor].lookalikes.update(file.each("lookalikes", identity))
         for group in file.tables("group"):
@@ -231,12 +233,12 @@ def load_gpus(folders: Sequence[Path]) -> GpuTable:
 
 
 def _words(text: str) -> list[str]:
-    return re.findall(r"[^\W_]+", re.sub(r"\((r|tm)\)", " ", text.lower()))
+    return _WORD.findall(text.lower().replace("(r)", " ").replace("(tm)", " "))
 
 
 def _key(words: Sequence[str]) -> str:
     """Words run together, as in `7900xtx`, except two numbers: `A10 0` is not an A100."""
-    return re.sub(r"(?<![0-9]) | (?![0-9])", "", " ".join(words))
+    return _JOINT.sub("", " ".join(words))
 
 
 @lru_cache(4096)

@@ -62,6 +62,8 @@ class Judge:
         # The resolver asks the same questions for every candidate and every stack.
         self.pypi_build, self.stack = cache(self._pypi_build), cache(self._stack)
         self._rules = cache(self._rules_that_hold)
+        self.about, self.demands = cache(self._about), cache(self._demands)
+        self.torch_pins = cache(self._torch_pins)
         self._by_build = {stack.build: stack for stack in self.stacks}
 
     def findings(self, versions: Mapping[str, Version], *, whole: bool = False) -> list[Finding]:
@@ -86,7 +88,7 @@ class Judge:
         """The facts about these versions that no file of the matrix has."""
         return unlisted_in(self.matrix, versions, self.target.platform, self.stack(versions.get(TORCH)))
 
-    def about(self, name: str, version: Version, torch: Version | None) -> list[Finding]:
+    def _about(self, name: str, version: Version, torch: Version | None) -> list[Finding]:
         """What is wrong with one package on the target and beside this torch."""
         found = list(self._torch(version) if name == TORCH else self._companion(name, version, torch))
         for rule in self._rules(name, version, torch):
@@ -100,7 +102,7 @@ class Judge:
             found += self._against_cell(name, version, torch)
         return found
 
-    def demands(self, name: str, version: Version, torch: Version | None) -> list[Demand]:
+    def _demands(self, name: str, version: Version, torch: Version | None) -> list[Demand]:
         demands = [
             Demand(
                 name,
@@ -123,7 +125,7 @@ class Judge:
                 )
         return demands
 
-    def torch_pins(self, torch: Version) -> list[Requirement]:
+    def _torch_pins(self, torch: Version) -> list[Requirement]:
         """The triton and NVIDIA libraries that installing this torch brings, as far as they are known."""
         if build := self.pypi_build(TORCH, torch):
             return list(build.requirements)
@@ -162,7 +164,7 @@ class Judge:
         return override[1] if override and override[0] in architectures else None
 
     def _rules_that_hold(self, name: str, version: Version, torch: Version | None) -> list[Rule]:
-        rules = self.matrix.rules.get(name, ())
+        rules = self.matrix.rules_of(name)
         flavour = self.flavour(TORCH, torch) if torch and rules else None
         return [rule for rule in rules if rule.holds(version, self.target, torch, flavour)]
 

@@ -16,7 +16,7 @@ from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.evidence import EARNED, Run, read_runs
 from lora_env.matrix.gpus import GpuTable, load_gpus
 from lora_env.matrix.records import Record, read_records
-from lora_env.matrix.rules import Rule, read_rules
+from lora_env.matrix.rules import Rule, package_of, read_rule, rule_rows
 from lora_env.matrix.stacks import Stack, read_stacks
 from lora_env.matrix.zluda import Zluda, read_zluda
 from lora_env.tables import Table
@@ -35,6 +35,7 @@ class Matrix:
         self.folders = tuple(folders)
         self._stacks: dict[str, list[Stack]] = {}
         self._builds: dict[str, dict[Version, dict[str, Build]]] = {}
+        self._rules: dict[str, list[Rule]] = {}
         self._records: dict[str, list[Record]] = {}
 
     def _files(self, *patterns: str) -> Iterator[Table]:
@@ -55,13 +56,26 @@ class Matrix:
         return read_zluda(list(self._files("zluda.toml"))[-1])
 
     @cached_property
+    def _rule_rows(self) -> dict[str, list[Table]]:
+        by_id: dict[str, Table] = {}
+        for file in self._files("rules/*.toml"):
+            by_id |= {
+                (row.text("id") if file.is_released else read_rule(row).id): row for row in rule_rows(file)
+            }
+        by_package: dict[str, list[Table]] = {}
+        for row in by_id.values():
+            by_package.setdefault(package_of(row), []).append(row)
+        return by_package
+
+    def rules_of(self, package: str) -> list[Rule]:
+        if package not in self._rules:
+            self._rules[package] = list(map(read_rule, self._rule_rows.get(package, ())))
+        return self._rules[package]
+
+    @cached_property
     def rules(self) -> dict[str, list[Rule]]:
         """By the package that each is about."""
-        by_id = {rule.id: rule for file in self._files("rules/*.toml") for rule in read_rules(file)}
-        by_package: dict[str, list[Rule]] = {}
-        for rule in by_id.values():
-            by_package.setdefault(rule.when.name, []).append(rule)
-        return by_package
+        return {package: self.rules_of(package) for package in self._rule_rows}
 
     def stacks(self, platform: str) -> list[Stack]:
         if platform not in self._stacks:

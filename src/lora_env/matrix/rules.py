@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from functools import cache
 
 from packaging.requirements import Requirement
@@ -66,53 +67,50 @@ def requirement(text: str) -> Requirement:
     return parsed
 
 
+def rule_rows(file: Table) -> list[Table]:
+    return file.format(1).only("format", "rule").tables("rule")
+
+
+def package_of(row: Table) -> str:
+    """Without parsing a row that is known to be sound."""
+    return canonicalize_name(re.split(r"[^\w.-]", row.text("when").strip())[0])
+
+
 def read_rules(file: Table) -> list[Rule]:
-    rules = []
-    for row in file.format(1).only("format", "rule").tables("rule"):
-        row.only(
-            *(
-                "id",
-                "finding",
-                "when",
-                "os",
-                "backends",
-                "architectures",
-                "torch",
-                "cuda",
-                "beside",
-                "published",
-            ),
-            *("needs", "adds", "partial", "calls", "broken", "reason", "fix", "evidence", "source"),
-        )
-        for key, choices in (("os", OSES), ("backends", BACKENDS)):
-            if not set(row.texts(key)) <= set(choices):
-                row.fail(key, f"may hold only {', '.join(choices)}")
-        if not any(row.data.get(key) for key in ("needs", "adds", "calls", "broken")):
-            row.fail("needs", "is missing; a rule has `needs`, `adds`, `calls` or `broken = true`")
-        for key in ("partial", "beside"):
-            if row.data.get(key) and any(row.data.get(other) for other in ("calls", "broken")):
-                row.fail(key, "goes only with `needs` and `adds`")
-        rules.append(
-            Rule(
-                id=row.text("id"),
-                finding=row.text("finding"),
-                when=row.parsed("when", requirement),
-                os=row.texts("os"),
-                backends=row.texts("backends"),
-                architectures=row.texts("architectures"),
-                torch=row.parsed("torch", specifier_of) if "torch" in row else None,
-                cuda=row.parsed("cuda", specifier_of) if "cuda" in row else None,
-                beside=canonicalize_name(row.text("beside", "")),
-                published=row.flag("published"),
-                needs=row.each("needs", requirement),
-                adds=row.each("adds", requirement),
-                partial=row.flag("partial"),
-                calls=row.texts("calls"),
-                broken=row.flag("broken"),
-                reason=row.text("reason"),
-                fix=row.text("fix", ""),
-                evidence=row.choice("evidence", EVIDENCE),
-                source=row.text("source"),
-            )
-        )
-    return rules
+    return list(map(read_rule, rule_rows(file)))
+
+
+def read_rule(row: Table) -> Rule:
+    row.only(
+        *("id", "finding", "when", "os", "backends", "architectures", "torch", "cuda", "beside", "published"),
+        *("needs", "adds", "partial", "calls", "broken", "reason", "fix", "evidence", "source"),
+    )
+    for key, choices in (("os", OSES), ("backends", BACKENDS)):
+        if not set(row.texts(key)) <= set(choices):
+            row.fail(key, f"may hold only {', '.join(choices)}")
+    if not any(row.data.get(key) for key in ("needs", "adds", "calls", "broken")):
+        row.fail("needs", "is missing; a rule has `needs`, `adds`, `calls` or `broken = true`")
+    for key in ("partial", "beside"):
+        if row.data.get(key) and any(row.data.get(other) for other in ("calls", "broken")):
+            row.fail(key, "goes only with `needs` and `adds`")
+    return Rule(
+        id=row.text("id"),
+        finding=row.text("finding"),
+        when=row.parsed("when", requirement),
+        os=row.texts("os"),
+        backends=row.texts("backends"),
+        architectures=row.texts("architectures"),
+        torch=row.parsed("torch", specifier_of) if "torch" in row else None,
+        cuda=row.parsed("cuda", specifier_of) if "cuda" in row else None,
+        beside=canonicalize_name(row.text("beside", "")),
+        published=row.flag("published"),
+        needs=row.each("needs", requirement),
+        adds=row.each("adds", requirement),
+        partial=row.flag("partial"),
+        calls=row.texts("calls"),
+        broken=row.flag("broken"),
+        reason=row.text("reason"),
+        fix=row.text("fix", ""),
+        evidence=row.choice("evidence", EVIDENCE),
+        source=row.text("source"),
+    )

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from datetime import date, timedelta
 from functools import partial
 
@@ -23,13 +23,15 @@ _OLD = timedelta(days=548)
 _FEWEST_PINS = 3
 
 
-def dated_pins(asked: Mapping[str, Ask], finder: Finder, direct: Collection[str]) -> list[tuple[str, str]]:
-    """Each pin's upload time and its words, newest last. A stack's index gives no times: PyPI's stand in."""
+def dated_pins(
+    asked: Mapping[str, Ask], finder: Finder, direct: Collection[str]
+) -> Iterator[tuple[str, str]]:
+    """Each pin's upload time and its words. A stack's index gives no times: PyPI's stand in."""
 
-    def releases(name: str) -> list[Release]:
+    def releases(name: str) -> Iterable[Release]:
         if finder.judge.matrix.governs(name):
             return [] if finder.inputs.wanted.no_index else finder.supply.releases(PYPI, name)
-        return [release for _, release in finder.releases(name)]
+        return (release for _, release in finder.releases(name))
 
     pins = {
         name: public(pin)
@@ -38,12 +40,11 @@ def dated_pins(asked: Mapping[str, Ask], finder: Finder, direct: Collection[str]
     }
     for name in pins:
         finder.supply.ahead(partial(releases, name))
-    return sorted(
-        (release.uploaded, f"{name} {pin}")
-        for name, pin in pins.items()
-        for release in releases(name)
-        if release.version == pin and release.uploaded
-    )
+    for name, pin in pins.items():
+        for release in releases(name):
+            if release.version == pin and release.uploaded:
+                yield release.uploaded, f"{name} {pin}"
+                break
 
 
 def automatic_cutoff(pins: list[tuple[str, str]]) -> tuple[str, Finding]:
@@ -68,13 +69,17 @@ def torch_of(cutoff: str, supply: Supply) -> Version | None:
 def advice(asked: Mapping[str, Ask], finder: Finder, direct: Collection[str]) -> Iterator[Finding]:
     """From the libraries' pins alone, whose pages have been read already."""
     libraries = {name: ask for name, ask in asked.items() if not finder.judge.matrix.governs(name)}
+    pins, long_ago = [], (date.today() - _OLD).isoformat()
     try:
-        pins = dated_pins(libraries, finder, direct) if len(libraries) >= _FEWEST_PINS else []
+        for pin in dated_pins(libraries, finder, direct) if len(libraries) >= _FEWEST_PINS else ():
+            if pin[0][:10] >= long_ago:
+                return
+            pins.append(pin)
     except OutsideError:
         return
-    if len(pins) >= _FEWEST_PINS and pins[-1][0][:10] < (date.today() - _OLD).isoformat():
+    if len(pins) >= _FEWEST_PINS:
         message = (
-            f"the list's newest pin is of {pins[-1][0][:10]}, and what it leaves unpinned has moved on since"
+            f"the list's newest pin is of {max(pins)[0][:10]}, and what it leaves unpinned has moved on since"
         )
         yield Finding("old-list", "note", (), message, "--exclude-newer auto takes the releases of its time.")
 

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from packaging.version import Version
 
 from lora_env.errors import LoraEnvError
 from lora_env.matrix.judge import TORCH
 from lora_env.resolve.locker import Locker, Outcome, Request
+from lora_env.resolve.once import Once
 from lora_env.values import replace
 
 _MOST_PASSES = 3
@@ -20,21 +22,32 @@ def lock_together(locker: Locker, requests: Sequence[Request]) -> list[Outcome |
     Each target first gets the newest that it can. Those that could have a newer version than
     another then come down to the oldest, which is the one that most of them can share.
     """
-    results = [_attempt(locker, request) for request in requests]
+    results = _attempt_all(locker, requests)
     shared: dict[str, Version] = {}
     for _ in range(_MOST_PASSES):
         oldest = _oldest(locker, results)
         if oldest == shared:
             break
         shared = oldest
-        for number, (request, result) in enumerate(zip(requests, results, strict=True)):
-            if isinstance(result, Outcome) and any(
-                shared.get(p.name, p.version) != p.version for p in result.lock.packages
-            ):
-                again = _attempt(locker, replace(request, shared=shared))
-                if isinstance(again, Outcome) and again.lock.stack == result.lock.stack:
-                    results[number] = again
+        apart = {
+            number: result.lock.stack
+            for number, result in enumerate(results)
+            if isinstance(result, Outcome)
+            and any(shared.get(p.name, p.version) != p.version for p in result.lock.packages)
+        }
+        anew = _attempt_all(locker, [replace(requests[number], shared=shared) for number in apart])
+        for (number, stack), again in zip(apart.items(), anew, strict=True):
+            if isinstance(again, Outcome) and again.lock.stack == stack:
+                results[number] = again
     return results
+
+
+def _attempt_all(locker: Locker, requests: Sequence[Request]) -> list[Outcome | LoraEnvError]:
+    once = Once()
+    attempts = [partial(once, n, partial(_attempt, locker, request)) for n, request in enumerate(requests)]
+    for attempt in attempts[1:]:
+        locker.others.submit(attempt)
+    return [attempt() for attempt in attempts]
 
 
 def _attempt(locker: Locker, request: Request) -> Outcome | LoraEnvError:

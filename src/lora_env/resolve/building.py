@@ -5,7 +5,6 @@ from __future__ import annotations
 import os
 import subprocess
 import sys
-import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -81,6 +80,8 @@ def _run_hook(
 
 
 def build_metadata(folder: Path, sources: Sources) -> Metadata:
+    import tempfile
+
     import build
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary, warnings.catch_warnings():

@@ -171,11 +171,13 @@ class Choice:
 
     def _ruled_out(self, name: str, ask: Ask) -> list[Finding]:
         """Whether the rules forbid a whole range. A verdict can change only at a bound: try those."""
-        rules = self.judge.matrix.rules.get(name, ())
+        rules = self.judge.matrix.rules_of(name)
+        if not rules:
+            return []
         clauses = [*ask.specifier, *(clause for rule in rules for clause in rule.when.specifier)]
         bounds = {Version(c.version.removesuffix(".*")).base_version for c in clauses if c.operator != "==="}
         samples = {Version(bound + after) for bound in ("0", *bounds) for after in ("", ".0.0.0.1")}
-        samples = set(filter(ask.admits, samples)) if rules else set()
+        samples = set(filter(ask.admits, samples))
         faults = [errors_in(self.judge.about(name, version, self.torch)) for version in sorted(samples)]
         if not faults or not all(faults):
             return []

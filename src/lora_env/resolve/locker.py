@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import TYPE_CHECKING
 
 from packaging.version import Version
@@ -16,12 +16,12 @@ from lora_env.lockfile.model import NO_FLAVOUR, Lock, LockedInputs
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.project.inputs import Inputs
-from lora_env.resolve import reuse
 from lora_env.resolve.asked import merge
-from lora_env.resolve.loosening import loosened, moves
+from lora_env.resolve.once import Once
 from lora_env.resolve.question import Question, question_for
 from lora_env.resolve.ranking import needs_torch
 from lora_env.resolve.refusals import Unsatisfied, no_fitting_torch, refusal
+from lora_env.resolve.workers import Workers
 from lora_env.resolve.zluda import locked_zluda
 from lora_env.target import Target, numbers
 from lora_env.values import Struct, asdict, field, replace
@@ -30,6 +30,8 @@ if TYPE_CHECKING:
     from lora_env.index.sources import Sources
     from lora_env.resolve.sdists import SourceReader
     from lora_env.resolve.supply import Supply
+
+_TARGETS_AT_ONCE = 6
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -73,20 +75,30 @@ class Locker(ExitStack):
         self._announce = announce
         self._announce_once = cache(announce)
         self._judge = cache(partial(Judge, matrix))
+        self._once = Once()
+        self.others = self.enter_context(closing(Workers(_TARGETS_AT_ONCE)))
+        """For further targets, which are begun if this one has to wait for the network."""
 
-    @cached_property
+    @property
     def supply(self) -> Supply:
+        return self._once("supply", self._new_supply)
+
+    def _new_supply(self) -> Supply:
         from lora_env.resolve.supply import Supply
 
         supply = self.enter_context(closing(Supply(self.matrix, self.enter_context(self._open_sources()))))
+        supply.sources.http.before_request.append(self.others.start)
         supply.warm_up()
         return supply
 
-    @cached_property
+    @property
     def reader(self) -> SourceReader:
         from lora_env.resolve.sdists import SourceReader
 
-        return self.enter_context(closing(SourceReader(self.supply.sources, self._announce)))
+        sources = self.supply.sources
+        return self._once(
+            "reader", lambda: self.enter_context(closing(SourceReader(sources, self._announce)))
+        )
 
     def lock(self, request: Request) -> Outcome:
         if not request.python_is_open:
@@ -130,7 +142,12 @@ class Locker(ExitStack):
         if existing and TORCH not in request.upgrade_packages:
             question = replace(question, keep=existing.stack)
         if request.installed is not None:
+            from lora_env.resolve import reuse
+
             question = reuse.preferring(question, request.installed)
+
+        if inputs.loosen:
+            from lora_env.resolve.loosening import loosened, moves
 
         unchanged = existing and not request.upgrade_packages and existing.target.zluda == target.zluda
         own = Judge(existing.with_its_facts(self.matrix), target) if existing else judge

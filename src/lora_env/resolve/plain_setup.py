@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import ast
-import configparser
 import re
 from pathlib import Path
 
@@ -43,8 +42,15 @@ def _others_are_silent(folder: Path) -> bool:
             or not all(re.match(r"(setuptools|wheel)\s*($|[<>=!~])", n) for n in system.texts("requires"))
         ):
             return False
+    if not (folder / "setup.cfg").is_file():
+        return True
+    import configparser
+
     config = configparser.RawConfigParser()
-    config.read_string(read_text(folder / "setup.cfg") if (folder / "setup.cfg").is_file() else "")
+    try:
+        config.read_string(read_text(folder / "setup.cfg"))
+    except configparser.Error:
+        return False
     return not (
         any(section.startswith("options") for section in config)
         or any(config.has_option("metadata", key) for key in ("name", "version", "requires_dist"))
@@ -92,5 +98,5 @@ def plain_setup(folder: Path) -> Metadata | None:
         requires += [only_if(line, *key.split(":", 1)) for key in extras for line in _lines(extras[key])]
         names = (canonicalize_name(key.partition(":")[0]) for key in extras)
         return Metadata(canonicalize_name(name), version, tuple(requires), python, tuple(filter(None, names)))
-    except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError, configparser.Error):
+    except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError):
         return None

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 from functools import cached_property
 
 from packaging.version import Version
@@ -53,9 +53,7 @@ class Ranking:
 
     @cached_property
     def choices(self) -> list[Choice]:
-        return sorted(
-            self.unranked, key=lambda c: (self._tier(c), self.wheels_known(c), self._rank(c)), reverse=True
-        )
+        return list(self.in_order(self.unranked))
 
     def _plugins(self, asked: Mapping[str, Ask]) -> dict[str, Ask]:
         """`jax[cuda12]==0.4.28` asks for its plugin at that version."""
@@ -88,18 +86,22 @@ class Ranking:
             return torch
         return Version(f"{torch.public}+cpu")
 
-    def fitting(self, among: Iterable[Choice] | None = None) -> Iterator[Choice]:
-        """In the order of `choices`, but reading no more wheel records than it must."""
-        among = self.unranked if among is None else among
-        in_order = sorted(among, key=lambda c: (self._tier(c), self._rank(c)), reverse=True)
-        for _, tier in itertools.groupby(in_order, self._tier):
+    def in_order(
+        self, among: Iterable[Choice], is_wanted: Callable[[Choice], bool] = lambda choice: True
+    ) -> Iterator[Choice]:
+        """Best first, reading no more wheel records than it must."""
+        ranked = sorted(among, key=lambda c: (self._tier(c), self._rank(c)), reverse=True)
+        for _, tier in itertools.groupby(ranked, self._tier):
             unknown = []
-            for choice in (choice for choice in tier if not choice.errors):
+            for choice in filter(is_wanted, tier):
                 if self.wheels_known(choice):
                     yield choice
                 else:
                     unknown.append(choice)
             yield from unknown
+
+    def fitting(self, among: Iterable[Choice] | None = None) -> Iterator[Choice]:
+        return self.in_order(self.unranked if among is None else among, lambda choice: not choice.errors)
 
     def _tier(self, choice: Choice) -> tuple[bool, ...]:
         stack = choice.stack

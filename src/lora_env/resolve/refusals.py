@@ -32,21 +32,23 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
         message = f"the matrix has no {wanted} for {target} ({target.backend})"
         fix = "Loosen the bound on torch, or drop the list's line for PyTorch's index."
         return refusal(ranking, [Finding("no-stack", "error", (TORCH,), message, fix)])
-    choices = [choice for choice in ranking.choices if choice.stack or not stacks_only]
+    choices = [choice for choice in ranking.unranked if choice.stack or not stacks_only]
     # A torch that is right in itself, and that no extension objects to, shows where the fault lies.
     blameless = [
         choice
         for choice in choices
         if choice.stack and not any(e.packages == (TORCH,) or e.id == "torch-mismatch" for e in choice.errors)
     ]
-    closest = min(
-        blameless or choices,
-        key=lambda choice: (
+
+    def faults(choice: Choice) -> tuple[bool, int, bool]:
+        return (
             choice.stack is None and any(error.packages == (TORCH,) for error in choice.errors),
             len(choice.errors),
             any(error.id == "torch-mismatch" for error in choice.errors),
-        ),
-    )
+        )
+
+    least = min(map(faults, blameless or choices))
+    closest = next(ranking.in_order(choice for choice in blameless or choices if faults(choice) == least))
     errors = closest.errors
     if len(target.gpus) > 1:
         fix = "No one build that fits serves all of these GPUs: lock each on its own."

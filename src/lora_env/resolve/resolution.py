@@ -70,7 +70,7 @@ def resolve(
     cutoff, notes = inputs.exclude_newer, [] if wanted.sources else [*unused_indexes()]
     undated = finder_for(None, asked, "")
     if cutoff == "auto":
-        cutoff, note = age.automatic_cutoff(age.dated_pins(asked, undated, directs))
+        cutoff, note = age.automatic_cutoff(sorted(age.dated_pins(asked, undated, directs)))
         notes.append(note)
     if cutoff or any(map(judge.matrix.governs, directs)):
         era = age.torch_of(cutoff, supply) if cutoff else None

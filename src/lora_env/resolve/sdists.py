@@ -3,13 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import tempfile
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 from lora_env.errors import UsageError
-from lora_env.index.git import COMMIT, check_out
 from lora_env.index.metadata import Metadata
 from lora_env.index.pages import File
 from lora_env.index.sources import Sources
@@ -29,6 +28,11 @@ class SourceReader:
         self._commits: dict[tuple[str, str], str] = {}
         self._built: set[str] = set()
         self._cleanup = contextlib.ExitStack()
+        self._locks: dict[object, threading.Lock] = {}
+
+    def _alone_with(self, source: object) -> threading.Lock:
+        """So that targets which are locked side by side fetch and build each source once."""
+        return self._locks.setdefault(source, threading.Lock())
 
     def of_folder(self, folder: Path, *, refresh: bool = False) -> tuple[Metadata, bool]:
         """Its metadata, and whether it is built against torch."""
@@ -37,29 +41,33 @@ class SourceReader:
         if declared := source_trees.declared(folder):
             return declared, False
         key = f"{folder.resolve()}:{folder_digest(folder)}"
-        cached = None if refresh and key not in self._built else self.sources.cache.get("folders-1", key)
-        if cached is None:
-            cached = asdict(self._build(folder, f"the project in {folder}"))
-            self.sources.cache.put("folders-1", key, cached)
-            self._built.add(key)
+        with self._alone_with(folder):
+            cached = None if refresh and key not in self._built else self.sources.cache.get("folders-1", key)
+            if cached is None:
+                cached = asdict(self._build(folder, f"the project in {folder}"))
+                self.sources.cache.put("folders-1", key, cached)
+                self._built.add(key)
         return _restored(cached), False
 
     def of_git(self, repository: str, revision: str, inside: str) -> tuple[str, Metadata, bool]:
         """Its commit too. A branch is looked up once, so that every target gets the same."""
-        commit = self._commits.get((repository, revision), revision)
-        cached = COMMIT.fullmatch(commit) and self.sources.cache.get("commits-1", f"{commit}:{inside}")
-        if not cached:
-            self.announce(f"Fetching {repository}")
-            folder = self._scratch() / "source"
-            commit = check_out(self.sources.address(repository), commit, self.sources.http, folder)
-            folder = _project_in(folder, inside)
-            if with_torch := source_trees.torch_evidence(folder).with_torch:
-                metadata = source_trees.without_building(folder)
-            else:
-                metadata = source_trees.declared(folder) or self._build(folder, repository)
-            cached = [asdict(metadata), with_torch]
-            self.sources.cache.put("commits-1", f"{commit}:{inside}", cached)
-            self._commits[repository, revision] = commit
+        from lora_env.index.git import COMMIT, check_out
+
+        with self._alone_with(repository):
+            commit = self._commits.get((repository, revision), revision)
+            cached = COMMIT.fullmatch(commit) and self.sources.cache.get("commits-1", f"{commit}:{inside}")
+            if not cached:
+                self.announce(f"Fetching {repository}")
+                folder = self._scratch() / "source"
+                commit = check_out(self.sources.address(repository), commit, self.sources.http, folder)
+                folder = _project_in(folder, inside)
+                if with_torch := source_trees.torch_evidence(folder).with_torch:
+                    metadata = source_trees.without_building(folder)
+                else:
+                    metadata = source_trees.declared(folder) or self._build(folder, repository)
+                cached = [asdict(metadata), with_torch]
+                self.sources.cache.put("commits-1", f"{commit}:{inside}", cached)
+                self._commits[repository, revision] = commit
         return commit, _restored(cached[0]), cached[1]
 
     def inspect(self, source: str, file: File, inside: str = "") -> Evidence:
@@ -80,20 +88,23 @@ class SourceReader:
     def _remembered(
         self, kind: str, source: str, file: File, inside: str, read: Callable[[Path], Any]
     ) -> Any:
-        if file in self._failed:
-            raise self._failed[file]
-        key = (file.sha256 or file.url) + inside
-        answer = None if key.startswith("file:") else self.sources.cache.get(kind, key)
-        if answer is None:
-            try:
-                answer = read(_project_in(self._unpacked(source, file), inside))
-            except (BuildFailed, UsageError) as error:
-                self._failed[file] = BuildFailed(str(error))
-                raise self._failed[file] from None
-            self.sources.cache.put(kind, key, answer)
+        with self._alone_with(file):
+            if file in self._failed:
+                raise self._failed[file]
+            key = (file.sha256 or file.url) + inside
+            answer = None if key.startswith("file:") else self.sources.cache.get(kind, key)
+            if answer is None:
+                try:
+                    answer = read(_project_in(self._unpacked(source, file), inside))
+                except (BuildFailed, UsageError) as error:
+                    self._failed[file] = BuildFailed(str(error))
+                    raise self._failed[file] from None
+                self.sources.cache.put(kind, key, answer)
         return answer
 
     def _scratch(self) -> Path:
+        import tempfile
+
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
 
     def _unpacked(self, source: str, file: File) -> Path:

@@ -24,7 +24,7 @@ class Supply:
         self.matrix = matrix
         self.sources = sources
         self._workers = Workers(_THREADS)
-        sources.http.before_request = self._workers.start
+        sources.http.before_request.append(self._workers.start)
         self._once = Once()
         self._recorded: dict[File, Metadata] = {}
 

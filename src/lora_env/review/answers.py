@@ -54,7 +54,7 @@ class System:
     def judge(self, gpus: Sequence[Gpu], python: str, driver: str | None = None) -> Judge:
         driver = driver if self.backend == "cuda" else None
         judge = Judge(self.matrix, replace(self._target, gpus=tuple(gpus), python=python, driver=driver))
-        vars(judge).update(self._lookups, about=cache(judge.about), demands=cache(judge.demands))
+        vars(judge).update(self._lookups)
         return judge
 
     def drivers(self, gpu: Gpu) -> list[str]:
