@@ -29,7 +29,7 @@ A100 = "1, GPU-aaaa2222, 550.54.14, 81920, 8.0, NVIDIA A100-SXM4-80GB\n"
 MISMATCH = "Failed to initialize NVML: Driver/library version mismatch"
 
 
-class Fake(System):
+class Fake(System, dict=True):
     """Its tools are the first words of `answers`; a run gets the first answer whose words it holds."""
 
     answers: dict[str, str | Output] = field(default_factory=dict)

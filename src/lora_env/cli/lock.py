@@ -10,13 +10,11 @@ from pathlib import Path
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
-from lora_env.cli import summary
 from lora_env.cli.context import Context, shown, target_flags
 from lora_env.cli.report import Report
 from lora_env.errors import LoraEnvError, UsageError
 from lora_env.files import relative_to, shipped
 from lora_env.findings import Finding
-from lora_env.lockfile.changes import changes
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.judge import Judge
@@ -232,6 +230,9 @@ def _for_target(error: LoraEnvError, target: Target) -> LoraEnvError:
 def _save(
     context: Context, folder: LockFolder, inputs: Inputs, one: Aim, outcome: Outcome, write: bool
 ) -> Path:
+    from lora_env.cli import summary
+    from lora_env.lockfile.changes import changes
+
     report, lock = context.report, outcome.lock
     previous_path = folder.find(lock.target)
     previous = folder.locks[previous_path] if previous_path else None

@@ -58,7 +58,7 @@ class Judge:
         self.may_borrow = may_borrow
         self.matrix = matrix
         self.target = target
-        self.stacks = [stack for stack in matrix.stacks(target.platform) if target.backend in stack.backends]
+        self.stacks = matrix.stacks_for(target.platform, target.backend)
         # The resolver asks the same questions for every candidate and every stack.
         self.pypi_build, self.stack = cache(self._pypi_build), cache(self._stack)
         self._rules = cache(self._rules_that_hold)

@@ -17,7 +17,7 @@ from lora_env.matrix.evidence import EARNED, Run, read_runs
 from lora_env.matrix.gpus import GpuTable, load_gpus
 from lora_env.matrix.records import Record, read_records
 from lora_env.matrix.rules import Rule, package_of, read_rule, rule_rows
-from lora_env.matrix.stacks import Stack, read_stacks
+from lora_env.matrix.stacks import Stack, read_stack, stack_rows
 from lora_env.matrix.zluda import Zluda, read_zluda
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS
@@ -34,6 +34,7 @@ class Matrix:
         """An entry in a later folder replaces the same entry in an earlier one."""
         self.folders = tuple(folders)
         self._stacks: dict[str, list[Stack]] = {}
+        self._some_stacks: dict[tuple[str, str], list[Stack]] = {}
         self._builds: dict[str, dict[Version, dict[str, Build]]] = {}
         self._rules: dict[str, list[Rule]] = {}
         self._records: dict[str, list[Record]] = {}
@@ -79,15 +80,30 @@ class Matrix:
 
     def stacks(self, platform: str) -> list[Stack]:
         if platform not in self._stacks:
-            files = self._files(f"stacks/{platform}/*.toml", "stacks/*.toml")
-            by_id = {stack.id: stack for file in files for stack in read_stacks(file)}
-            for run in self.runs(platform):
-                if (stack := by_id.get(run.stack)) and stack.digest == run.row:
-                    runs = (*stack.runs, run)
-                    level = min((one.level for one in runs), key=EARNED.index)
-                    by_id[run.stack] = replace(stack, runs=runs, evidence=level)
-            self._stacks[platform] = [stack for stack in by_id.values() if stack.platform == platform]
+            self._stacks[platform] = self._read_stacks(platform)
         return self._stacks[platform]
+
+    def stacks_for(self, platform: str, backend: str) -> list[Stack]:
+        if platform not in self._stacks and (platform, backend) not in self._some_stacks:
+            self._some_stacks[platform, backend] = self._read_stacks(platform, backend)
+        stacks = self._stacks[platform] if platform in self._stacks else self._some_stacks[platform, backend]
+        return [stack for stack in stacks if backend in stack.backends]
+
+    def _read_stacks(self, platform: str, backend: str = "") -> list[Stack]:
+        """With a backend, the released rows of others are passed over."""
+        stacks = (
+            read_stack(row)
+            for file in self._files(f"stacks/{platform}/*.toml", "stacks/*.toml")
+            for row in stack_rows(file)
+            if not (backend and file.is_released) or backend in row.data["backends"]
+        )
+        by_id = {stack.id: stack for stack in stacks}
+        for run in self.runs(platform):
+            if (stack := by_id.get(run.stack)) and stack.digest == run.row:
+                runs = (*stack.runs, run)
+                level = min((one.level for one in runs), key=EARNED.index)
+                by_id[run.stack] = replace(stack, runs=runs, evidence=level)
+        return [stack for stack in by_id.values() if stack.platform == platform]
 
     def runs(self, platform: str) -> list[Run]:
         """Also those whose row has changed since, which count for nothing."""

@@ -142,8 +142,12 @@ class Stack(Struct, frozen=True, kw_only=True, eq=False, dict=True):
         return labelled(self.torch, self.flavour)
 
 
+def stack_rows(file: Table) -> list[Table]:
+    return file.format(1).only("format", "stack").tables("stack")
+
+
 def read_stacks(file: Table) -> list[Stack]:
-    return [read_stack(row) for row in file.format(1).only("format", "stack").tables("stack")]
+    return list(map(read_stack, stack_rows(file)))
 
 
 def read_stack(row: Table) -> Stack:

@@ -142,8 +142,8 @@ def _default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) 
         name
         for name in names
         if any(
-            name in stack.backends and all(has_kernels(stack.architectures, gpu.arch) for gpu in gpus)
-            for stack in matrix.stacks(f"{os}-{arch}")
+            all(has_kernels(stack.architectures, gpu.arch) for gpu in gpus)
+            for stack in matrix.stacks_for(f"{os}-{arch}", name)
         )
     ]
     why = f"the default for the {gpus[0].name} on {os}"
