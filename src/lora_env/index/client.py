@@ -79,6 +79,9 @@ class Index:
         """The project's files; none if the index does not have it."""
         return self._listing(f"{self.url}{project}/", project, refresh).files()
 
+    def files_named(self, project: str, name: str, *, refresh: bool = False) -> list[File]:
+        return self._listing(f"{self.url}{project}/", project, refresh).named(name, project)
+
     def releases(self, project: str, source: str = "", *, refresh: bool = False) -> list[Release]:
         """Newest first."""
         return self._listing(f"{self.url}{project}/", project, refresh).releases(project, source)

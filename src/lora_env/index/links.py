@@ -20,6 +20,9 @@ class _Flat(Index):
         super().__init__(lambda: url, http, cache, missing=())
         self.url = http.remember_login(url)
 
+    def files_named(self, project: str, name: str, *, refresh: bool = False) -> list[File]:
+        return [file for file in self.files(project, refresh=refresh) if file.name == name]
+
     def releases(self, project: str, source: str = "", *, refresh: bool = False) -> list[Release]:
         return releases_of(project, self.files(project, refresh=refresh), source)
 

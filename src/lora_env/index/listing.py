@@ -139,6 +139,12 @@ class Listing:
     def files(self) -> list[File]:
         return [file for version in self.page.spans for file in self._files(version)]
 
+    def named(self, name: str, project: str) -> list[File]:
+        """Only its own release is parsed, unless the page spells that version in two ways."""
+        version = version_in(name, project) or ""
+        versions = [version] if version in self.page.spans else self.page.spans
+        return [file for version in versions for file in self._files(version, name.__eq__)]
+
     def releases(self, project: str, source: str) -> list[Release]:
         """Newest first."""
         files = self._files

@@ -16,9 +16,7 @@ from lora_env.values import replace
 def find_file(sources: Sources, package: LockedPackage) -> File:
     locked, index = package.files[0], sources.index(package.source)
     for refresh in (False, True):
-        if listed := [
-            file for file in index.files(package.name, refresh=refresh) if file.name == locked.name
-        ]:
+        if listed := index.files_named(package.name, locked.name, refresh=refresh):
             break
     else:
         raise OutsideError(
@@ -53,6 +51,6 @@ def find_files(
     packages = [package for package in packages if package.files]
     for source in {package.source for package in packages}:
         _ = sources.index(source).url  # Asked once, before the threads start.
-    with ThreadPoolExecutor(12) as pool:
+    with ThreadPoolExecutor(32) as pool:
         files = pool.map(lambda package: find(sources, package), packages)
         return {package.name: file for package, file in zip(packages, files, strict=True)}

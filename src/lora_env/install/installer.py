@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import subprocess
+import sysconfig
 import tempfile
 from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
@@ -11,12 +13,14 @@ from typing import TYPE_CHECKING
 
 from lora_env.errors import OutsideError
 from lora_env.files import path_of
+from lora_env.install.earlier import Earlier
 from lora_env.install.pip_commands import UNTOUCHED, UvPip
-from lora_env.install.pylock import Entry, file_entry, folder_entry, git_entry
+from lora_env.install.pylock import Entry, file_entry, folder_entry, git_entry, wheel_entry
 from lora_env.install.venvs import Installed
 from lora_env.install.wheel_folder import WheelFolder
 from lora_env.install.wheels import Wheels
 from lora_env.lockfile.model import GIT, LOCAL, LockedPackage
+from lora_env.machine.host import host_python
 from lora_env.values import Struct, replace
 
 if TYPE_CHECKING:
@@ -47,6 +51,21 @@ class Installer(Struct, frozen=True):
     def into(self, prefix: Path) -> Installer:
         return replace(self, pip=replace(self.pip, prefix=prefix))
 
+    def fill_from_cache(self, packages: Sequence[LockedPackage], pip: Path | None) -> set[str]:
+        """Put into an empty venv, in one run of uv, pip's wheel and all that earlier syncs fetched or built.
+
+        Returns their names, or none if uv's cache has lost any.
+        """
+        earlier = Earlier()
+        known = {package: entry for package in packages if (entry := earlier.entry(package, self.root))}
+        if self.folder or not known:
+            return set()
+        for package in itertools.filterfalse(is_wheel, known):
+            self.announce(f"Reusing uv's build of {package.name}; if that is gone, building runs its code")
+        entries = [*known.values(), *([wheel_entry(pip)] if pip else [])]
+        is_in = replace(self.pip, offline=True).install(entries, quiet=True, reinstall=False)
+        return {entry["name"] for entry in entries} if is_in else set()
+
     def install(self, packages: Sequence[LockedPackage]) -> None:
         """Wheels first, so that a failed build costs no download."""
         wheels, others = list(filter(is_wheel, packages)), [p for p in packages if not is_wheel(p)]
@@ -60,6 +79,11 @@ class Installer(Struct, frozen=True):
             raise OutsideError(
                 f"uv could not build and install {names}", f"See uv's message above. {UNTOUCHED}"
             )
+        for package, entry in zip(others, built, strict=True):
+            if package.source == LOCAL:
+                Earlier().note_folder(package, self.root)
+            elif "sdist" in entry:
+                Earlier().note_file(package, entry["sdist"].get("url", ""))
 
     def _entries(self, packages: Sequence[LockedPackage]) -> list[Entry]:
         if self.folder or not any(package.files for package in packages):
@@ -178,12 +202,18 @@ class Installer(Struct, frozen=True):
         if not self.pip.run("uninstall", "--", *sorted({package.name for package in packages})):
             raise OutsideError("uv could not remove packages", f"See uv's message above. {UNTOUCHED}")
 
-    def add_pip(self) -> None:
-        """The one that comes with the venv's Python, or the index's where a distribution strips it."""
-        command: list[str | Path] = [self.pip.python, "-I", "-S", "-X", "utf8", "-c", _BUNDLED_PIP]
-        asked = subprocess.run(command, capture_output=True, check=False)
-        folder = asked.stdout.decode("utf-8", "replace").strip()
-        wheel = max(Path(folder).glob("pip-*.whl"), default=None) if folder else None
+    def bundled_pip(self, python: str) -> Path | None:
+        """The wheel that comes with the venv's Python, or with ours if that is the same release."""
+        if python == host_python():
+            folder = str(Path(sysconfig.get_path("stdlib"), "ensurepip", "_bundled"))
+        else:
+            command: list[str | Path] = [self.pip.python, "-I", "-S", "-X", "utf8", "-c", _BUNDLED_PIP]
+            asked = subprocess.run(command, capture_output=True, check=False)
+            folder = asked.stdout.decode("utf-8", "replace").strip()
+        return max(Path(folder).glob("pip-*.whl"), default=None) if folder else None
+
+    def add_pip(self, wheel: Path | None) -> None:
+        """The index's, where a distribution strips the bundled one."""
         flags = ("--quiet", "--no-deps", "--only-binary", ":all:")
         if not (self.pip.run("install", *flags, wheel) if wheel else self._install_from_index(*flags, "pip")):
             raise OutsideError("uv could not install pip", f"See uv's message above. {UNTOUCHED}")

@@ -44,6 +44,16 @@ def file_entry(package: LockedPackage, **place: str) -> Entry:
     return {"name": package.name, "version": str(package.version), "sdist": file}
 
 
+def wheel_entry(path: Path) -> Entry:
+    """For a wheel of this machine's own, which no lock holds a hash of."""
+    name, version, *_ = path.name.split("-")
+    return {
+        "name": name,
+        "version": version,
+        "wheels": [{"name": path.name, "path": str(path), "hashes": {}}],
+    }
+
+
 def folder_entry(package: LockedPackage, folder: Path | str, *, editable: bool) -> Entry:
     return {"name": package.name, "directory": {"path": str(folder), "editable": editable}}
 

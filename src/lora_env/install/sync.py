@@ -13,7 +13,7 @@ from lora_env.install import belongings, staging, zluda
 from lora_env.install.gpu_setup import GpuSetup
 from lora_env.install.installer import Installer
 from lora_env.install.job import Job, Synced
-from lora_env.install.plan import Plan, make_plan
+from lora_env.install.plan import PIP, Plan, make_plan
 from lora_env.install.pythons import create_venv
 from lora_env.install.startup import write_hook
 from lora_env.install.venvs import State, Venv
@@ -77,9 +77,7 @@ class Sync(Job, frozen=True, kw_only=True):
                 going := [found for found in (*plan.remove, *replaced) if not found.is_linked]
             ):
                 installer.uninstall(going)
-            if plan.add_pip:
-                installer.add_pip()  # First: starting Python would run a locked package's .pth file.
-            installer.install([package for package in plan.install if not package.builds_with_torch])
+            self._install(installer, plan)
             for package in plan.built_with_torch:
                 self.build_with_torch(installer, package)
             if plan.by_hand and plan.fresh:
@@ -101,6 +99,15 @@ class Sync(Job, frozen=True, kw_only=True):
                 f"process {', '.join(map(str, users))} runs from the venv, and may now mix old and new code"
             )
             synced.findings.append(Finding("restart-needed", "warning", (), message, "Restart it."))
+
+    def _install(self, installer: Installer, plan: Plan) -> None:
+        """All but what is built against torch."""
+        packages = [package for package in plan.install if not package.builds_with_torch]
+        pip = installer.bundled_pip(self.fit.lock.target.python) if plan.add_pip else None
+        done = installer.fill_from_cache(packages, pip) if plan.fresh and not self.reinstall else set()
+        if plan.add_pip and PIP not in done:
+            installer.add_pip(pip)  # First: starting Python would run a locked package's .pth file.
+        installer.install([package for package in packages if package.name not in done])
 
     def _zluda(self, locked: LockedZluda, installer: Installer, synced: Synced) -> Path:
         from lora_env.index.client import download

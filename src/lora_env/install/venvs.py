@@ -71,7 +71,7 @@ class Installed(Struct, frozen=True, dict=True):
 
     @cached_property
     def top_modules(self) -> list[Path]:
-        modules = re.findall(r"^(\w+(?:/__init__)?\.py),", self._text("RECORD"), re.MULTILINE)
+        modules = re.findall(r"\n(\w+(?:/__init__)?\.py),", "\n" + self._text("RECORD"))
         return [self.info.parent / module for module in modules]
 
     @property

@@ -10,17 +10,15 @@ import hashlib
 import os
 import tempfile
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lora_env import uv
-from lora_env.credentials import redacted
 from lora_env.errors import OutsideError
 from lora_env.files import cache_dir, path_of
-from lora_env.index.cache import Cache
 from lora_env.install import space
+from lora_env.install.earlier import Earlier
 from lora_env.install.pip_commands import UNTOUCHED, UvPip
 from lora_env.install.pylock import Entry, file_entry
 from lora_env.install.staging import one_at_a_time, remove_tree
@@ -31,8 +29,6 @@ from lora_env.values import Struct, replace
 if TYPE_CHECKING:
     from lora_env.index.pages import File
     from lora_env.index.sources import Sources
-
-_ADDRESSES = "addresses-1"
 
 
 class Wheels(Struct, dict=True):
@@ -56,21 +52,14 @@ class Wheels(Struct, dict=True):
                 folder.mkdir(parents=True)
             own = self._with_care(folder) if was_begun or not self._by_uv() else []
             remove_tree(folder)
-        cache = Cache(cache_dir())
-        for file in (self._files[package.name] for package in self.packages if package not in own):
-            if (
-                file.sha256
-                and file.url.startswith("http")
-                and "?" not in file.url
-                and redacted(file.url) == file.url
-            ):
-                cache.put(_ADDRESSES, file.sha256, file.url)
+        earlier = Earlier()
+        for package in (package for package in self.packages if package not in own):
+            earlier.note_file(package, self._files[package.name].url)
 
     def _from_cache(self) -> set[LockedPackage]:
-        """uv's cache knows a wheel by its address. No request is made, and the hashes are checked."""
-        cache = Cache(cache_dir())
-        urls = {package: cache.get(_ADDRESSES, package.files[0].sha256) for package in self.packages}
-        known = {package: file_entry(package, url=url) for package, url in urls.items() if url}
+        """No request is made, and the hashes are checked."""
+        earlier = Earlier()
+        known = {package: entry for package in self.packages if (entry := earlier.file(package))}
         is_in = known and replace(self.pip, offline=True).install(known.values(), quiet=True)
         return set(known) if is_in else set()
 
@@ -107,6 +96,8 @@ class Wheels(Struct, dict=True):
 
     def _not_cached(self) -> list[LockedPackage]:
         """uv has no way to ask, so each is installed without the network, beside the cache."""
+        from concurrent.futures import ThreadPoolExecutor
+
         entries = list(map(self._entry, self.packages))
         self._uv_cache.mkdir(parents=True, exist_ok=True)
 
