@@ -5,13 +5,12 @@ from packaging.version import Version
 
 from driver import CHECKOUT
 from lora_env.errors import UsageError
-from lora_env.index.releases import tags_of
 from lora_env.lockfile.folder import LockFolder
 from lora_env.lockfile.format import dumps
 from lora_env.matrix.flavours import flavour_in, has_kernels
 from lora_env.matrix.judge import Judge
 from lora_env.matrix.load import load_matrix
-from lora_env.platforms import tag_ranks
+from lora_env.platforms import tag_ranks, tags_of
 from lora_env.project.inputs import Recipe, gather
 from lora_env.project.settings import Settings
 from lora_env.target import BACKENDS, PLATFORMS, Target

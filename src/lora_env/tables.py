@@ -34,13 +34,14 @@ def _as_shipped(path: str) -> dict[str, Any] | None:
 class Table:
     """One TOML table. A getter without a `default` requires its key."""
 
-    is_released = False
-    """It is a file of the matrix as it was released, and so linted: no entry needs reading to be checked."""
-
-    def __init__(self, data: Mapping[str, Any], where: str, fix: str = "Correct that entry.") -> None:
+    def __init__(
+        self, data: Mapping[str, Any], where: str, fix: str = "Correct that entry.", is_released: bool = False
+    ) -> None:
+        """`is_released` is for the matrix as it was released, and so linted: it needs no checking again."""
         self.data = data
         self.where = where
         self._fix = fix
+        self.is_released = is_released
 
     @classmethod
     def parse(cls, text: str, where: str, fix: str = "Correct that entry.") -> Table:
@@ -55,9 +56,7 @@ class Table:
     def read(cls, path: Path) -> Table:
         if (parsed := _as_shipped(str(path))) is None:
             return cls.parse(read_text(path), str(path))
-        file = cls(parsed, str(path))
-        file.is_released = True
-        return file
+        return cls(parsed, str(path), is_released=True)
 
     def __contains__(self, key: str) -> bool:
         return key in self.data
@@ -67,7 +66,7 @@ class Table:
 
     def only(self, *keys: str) -> Table:
         """Refuse any other key, since a misspelt one would be ignored in silence."""
-        if unknown := self.data.keys() - keys:
+        if not self.is_released and (unknown := self.data.keys() - keys):
             import difflib
 
             key = next(key for key in self.data if key in unknown)
@@ -136,10 +135,13 @@ class Table:
             self.fail(key, f"holds {text!r}: {str(error).splitlines()[0]}")
 
     def table(self, key: str) -> Table:
-        return Table(self._get(key, dict, {}), f"{self.where}, {key}", self._fix)
+        return Table(self._get(key, dict, {}), f"{self.where}, {key}", self._fix, self.is_released)
 
     def tables(self, key: str) -> list[Table]:
         rows: list[Any] = self._get(key, list, [])
         if not all(isinstance(row, dict) for row in rows):
             self.fail(key, "must be a list of tables")
-        return [Table(row, f"{self.where}, {key} {n}", self._fix) for n, row in enumerate(rows, 1)]
+        return [
+            Table(row, f"{self.where}, {key} {n}", self._fix, self.is_released)
+            for n, row in enumerate(rows, 1)
+        ]

@@ -52,7 +52,11 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     flags = target_flags(arguments)
     folder = LockFolder(arguments.output or context.root / DEFAULT_FOLDER)
     if report.recording:  # A folder that is not there is never listed, and would not be watched.
-        parts = (matrix / part for matrix in context.matrix.folders for part in ("", "stacks"))
+        parts = (
+            matrix / part
+            for matrix in context.matrix.folders
+            for part in ("", "stacks", "wheels", "evidence")
+        )
         for path in (folder.path, *parts):
             report.recording.note_folder(str(path.absolute()))
     if arguments.check:

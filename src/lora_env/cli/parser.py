@@ -7,15 +7,7 @@ import os
 from typing import Any, NoReturn
 
 from lora_env import __version__
-from lora_env.cli.grammar import (
-    common,
-    diagnosing,
-    installing,
-    locking,
-    matrix_reading,
-    matrix_writing,
-    upkeep,
-)
+from lora_env.cli.grammar import common, locking
 from lora_env.errors import UsageError
 
 
@@ -45,9 +37,23 @@ def _add(subparsers: Any, commands: common.Commands, prefix: str = "") -> dict[s
 
 
 def _matrix(parser: argparse.ArgumentParser) -> None:
+    from lora_env.cli.grammar import matrix_reading, matrix_writing
+
     parser.epilog = "Example: lora-env matrix list --gpu 4090"
     commands = {**matrix_reading.COMMANDS, **matrix_writing.COMMANDS}
     _add(parser.add_subparsers(required=True, metavar="COMMAND"), commands, "matrix_")
+
+
+def _all_commands() -> common.Commands:
+    from lora_env.cli.grammar import diagnosing, installing, upkeep
+
+    return {
+        **locking.COMMANDS,
+        **installing.COMMANDS,
+        **diagnosing.COMMANDS,
+        "matrix": (_matrix, "look into the matrix of known-good stacks, and extend it"),
+        **upkeep.COMMANDS,
+    }
 
 
 def build_parser(only: str = "") -> tuple[argparse.ArgumentParser, dict[str, argparse.ArgumentParser]]:
@@ -55,13 +61,7 @@ def build_parser(only: str = "") -> tuple[argparse.ArgumentParser, dict[str, arg
     parser.add_argument("--version", action="version", version=f"lora-env {__version__}")
     parser.epilog = "Example: lora-env lock --gpu a100, and then lora-env sync"
     _add_loudness(parser)
-    commands = {
-        **locking.COMMANDS,
-        **installing.COMMANDS,
-        **diagnosing.COMMANDS,
-        "matrix": (_matrix, "look into the matrix of known-good stacks, and extend it"),
-        **upkeep.COMMANDS,
-    }
+    commands = locking.COMMANDS if only in locking.COMMANDS else _all_commands()
     commands = {only: commands[only]} if only in commands else commands
     return parser, _add(parser.add_subparsers(required=True, metavar="COMMAND"), commands)
 

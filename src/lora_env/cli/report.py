@@ -49,7 +49,7 @@ class Report:
 
     def _print(self, text: str, stream: TextIO, label: str = "") -> None:
         text = label + printable(redacted(text))
-        print(text, file=stream, flush=True)
+        print(f"{text}\n", end="", file=stream, flush=True)  # In one write, since threads report too.
         if self.recording and stream is sys.stdout:
             self.recording.printed.append(f"{text}\n")
         elif self.recording:

@@ -6,6 +6,7 @@ The pages behind one trainer list some 60,000 files, of which the resolver wants
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 import threading
 import zlib
@@ -44,6 +45,9 @@ class _Named(msgspec.Struct, gc=False):
 
 class _Names(msgspec.Struct):
     files: list[_Named]
+
+
+_NAMES, _RAW = msgspec.json.Decoder(list[_Named]), msgspec.json.Decoder(list[msgspec.Raw])
 
 
 def _entries(
@@ -133,8 +137,10 @@ class Listing:
         return self._again().entries(version) if self._again and zlib.crc32(data) != crc else data
 
     def _files(self, version: str, is_wanted: Callable[[str], object] = bool) -> list[File]:
-        entries = msgspec.json.decode(b"[%b]" % self.entries(version))
-        return usable_files([entry for entry in entries if is_wanted(entry["filename"])], self.page.url)
+        text = b"[%b]" % self.entries(version)
+        wanted = [is_wanted(named.filename) for named in _NAMES.decode(text)]
+        entries = itertools.compress(_RAW.decode(text), wanted)
+        return usable_files(list(map(msgspec.json.decode, entries)), self.page.url)
 
     def files(self) -> list[File]:
         return [file for version in self.page.spans for file in self._files(version)]

@@ -3,31 +3,18 @@
 from __future__ import annotations
 
 import contextlib
-import itertools
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable
 from functools import cache
 
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from lora_env.index.pages import File
+from lora_env.platforms import Ranks
 from lora_env.values import Struct
 
 _SDIST_ENDINGS = (".tar.gz", ".zip", ".tgz", ".tar.bz2")
-_MOST_TAGS = 1000
 _normal = cache(canonicalize_name)
-
-
-@cache
-def _tags(pythons: str, abis: str, platforms: str) -> frozenset[str]:
-    parts = (part.lower().split(".") for part in (pythons, abis, platforms))
-    return frozenset(map("-".join, itertools.islice(itertools.product(*parts), _MOST_TAGS)))
-
-
-def tags_of(wheel_name: str) -> frozenset[str]:
-    """As `cp311-cp311-win_amd64`. Text compares many times faster than packaging's tags."""
-    parts = wheel_name[:-4].split("-")
-    return _tags(*parts[-3:]) if len(parts) >= 3 else frozenset()
 
 
 def _build_number(wheel_name: str) -> tuple[int, str]:
@@ -41,7 +28,7 @@ Files = Callable[[str, Callable[[str], object]], list[File]]
 """Gives those files of a version whose names pass a test."""
 
 
-class Release(Struct, eq=False):
+class Release(Struct, eq=False, gc=False):
     """Pages list thousands, so nothing is parsed until it is wanted."""
 
     project: str
@@ -79,25 +66,20 @@ class Release(Struct, eq=False):
         """When its first file was, or nothing if the index does not say."""
         return min((file.uploaded for file in (*self.wheels, *self.sdists)), default="")
 
-    def wheels_for(self, ranks: Mapping[str, int]) -> list[File]:
+    def wheels_for(self, ranks: Ranks) -> list[File]:
         """The wheels with one of these tags, best first: by tag, then by the later build."""
         for known, found in self._fitting:
             if known is ranks:
                 return found
 
         def fits(name: str) -> object:
-            has_tag = name.endswith(".whl") and not ranks.keys().isdisjoint(tags_of(name))
-            return has_tag and version_in(name, self.project)
-
-        def order(wheel: File) -> tuple[object, ...]:
-            best = min(ranks[tag] for tag in tags_of(wheel.name) if tag in ranks)
-            return -best, _build_number(wheel.name), wheel.name
+            return ranks.of(name) is not None and version_in(name, self.project)
 
         found = (
             self.read(self.text, fits) if self._files is None else [w for w in self.wheels if fits(w.name)]
         )
         if len(found) > 1:
-            found.sort(key=order, reverse=True)
+            found.sort(key=lambda w: (-(ranks.of(w.name) or 0), _build_number(w.name), w.name), reverse=True)
         self._fitting += ((ranks, found),)
         return found
 

@@ -51,7 +51,11 @@ class Watch:
         importing = sys._getframe(1).f_code.co_filename.startswith("<frozen importlib")
         if importing or not isinstance(details[0], str | os.PathLike):
             return
-        path = os.path.abspath(details[0])
+        path = os.fspath(details[0])
+        if event == "open" and isinstance(path, str) and path.startswith(_OWN_DATA):
+            self._statuses.setdefault(path, stamp.status(path))
+            return
+        path = os.path.abspath(path)
         if path.startswith(("/proc/", "/sys/", "/dev/")) or f"{os.sep}site-packages" in path.replace(
             _OURS, ""
         ):
@@ -59,9 +63,7 @@ class Watch:
         is_file = event == "open"
         self._is_on = False
         try:
-            if is_file and path.startswith(_OWN_DATA):
-                self._statuses.setdefault(path, stamp.status(path))
-            elif is_file and details[1] == "r" and path not in self._files:
+            if is_file and details[1] == "r" and path not in self._files:
                 self._files[path] = stamp.content(path) if os.path.isfile(path) else ""
             # A file that appears beside one that was read may be read in its place.
             if not is_file or details[1] == "r":

@@ -15,7 +15,7 @@ from lora_env.target import BACKENDS, OSES, Target
 from lora_env.values import replace
 
 DEFAULT_FOLDER = "lockfiles"
-_LOCK_NAME = re.compile(rf"({'|'.join(OSES)})-\w+-({'|'.join(BACKENDS)})-.*\.toml")
+_LOCK_NAME = rf"({'|'.join(OSES)})-\w+-({'|'.join(BACKENDS)})-.*\.toml"
 
 
 def _identity(target: Target) -> object:
@@ -35,7 +35,7 @@ class LockFolder:
             try:
                 self.locks[file] = read_lock(file)
             except UsageError as error:
-                if _LOCK_NAME.fullmatch(file.name):
+                if re.fullmatch(_LOCK_NAME, file.name):
                     self.unreadable[file] = error
 
     def find(self, target: Target) -> Path | None:

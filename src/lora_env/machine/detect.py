@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lora_env.findings import Finding
-from lora_env.machine import amd, apple, intel, nvidia, windows
+from lora_env.machine import amd, intel, nvidia
 from lora_env.machine.devices import Device, failure
 from lora_env.machine.host import host_python
 from lora_env.machine.system import System
@@ -82,9 +82,13 @@ def detect(table: GpuTable, system: System | None = None) -> Machine:
 
 def _find_devices(system: System, table: GpuTable, findings: list[Finding]) -> list[Device]:
     if system.os == "macos":
+        from lora_env.machine import apple
+
         return apple.find_devices(system, findings)
     adapters = []
     if system.os == "windows":
+        from lora_env.machine import windows
+
         adapters = windows.find_adapters(
             system, lambda adapter: adapter.vendor == "amd" or intel.is_arc(adapter, table), findings
         )

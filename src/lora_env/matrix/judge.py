@@ -275,15 +275,15 @@ class Judge:
                 yield _error("driver-too-old", (name,), message, "Update the NVIDIA driver.")
 
     def _companion(self, name: str, version: Version, torch: Version | None) -> Iterator[Finding]:
+        # Third parties' wheels of flash-attn and the like are labelled `+cu128torch2.7`.
+        in_label = version.local and re.search(r"torch(\d+\.\d+)(?!\d|.*andhigher)", version.local)
+        if name not in self.matrix.built_packages and not in_label:
+            return
         everywhere = {} if is_foreign(version) else self.matrix.builds(name).get(public(version), {})
         build = self.pypi_build(name, version)
         # Every flavour of one release is built for the same torch, so a sibling speaks for it.
         sibling = build or max(everywhere.values(), key=lambda other: bool(other.architectures), default=None)
         flavour = self.flavour(name, version)
-        # Third parties' wheels of flash-attn and the like are labelled `+cu128torch2.7`.
-        in_label = re.search(r"torch(\d+\.\d+)(?!\d|.*andhigher)", version.local or "")
-        if name not in self.matrix.built_packages and not in_label:
-            return
         made_for = sibling.torch if sibling else SpecifierSet(f"=={in_label[1]}.*") if in_label else None
         torch_flavour = self.flavour(TORCH, torch) if torch else None
         shown = labelled(torch, torch_flavour) if torch else None

@@ -21,7 +21,7 @@ PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _ARCHIVES = (".whl", ".tar.gz", ".zip", ".tgz", ".tar.bz2")
 _EXTRAS = r"(?:\[(?P<extras>[\w\s,.-]*)\])?"
 _NAME_AT = re.compile(rf"(?P<name>[A-Za-z0-9][\w.-]*)\s*{_EXTRAS}\s*@\s*(?P<place>.+)")
-_PLACE = re.compile(rf"(?P<place>.+?){_EXTRAS}")
+_PLACE = rf"(?P<place>.+?){_EXTRAS}"
 _IS_PATH = re.compile(r"[.~/\\]|[A-Za-z]:[/\\]|[\w.-]+[/\\]")
 _IS_URL = re.compile(r"[a-z+]+://|file:|git\+")
 
@@ -115,7 +115,7 @@ def _direct(line: Line, text: str, root: Path, beside: Path) -> Line:
     if not _IS_URL.match(place) and (named := _NAME_AT.fullmatch(place)):
         line = replace(line, name=canonicalize_name(named["name"]), extras=_extras(named["extras"]))
         place = named["place"]
-    if not (parts := _PLACE.fullmatch(place.strip())):
+    if not (parts := re.fullmatch(_PLACE, place.strip())):
         raise Unreadable("it names no folder", "Write the project's folder, as in `-e .`.")
     line, place = replace(line, extras=line.extras | _extras(parts["extras"])), unquoted(parts["place"])
     if not _IS_URL.match(place):

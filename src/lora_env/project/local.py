@@ -11,7 +11,7 @@ from pathlib import Path
 from lora_env.files import read_text
 from lora_env.project.lines import PROJECT_FILES
 
-_NAMED_FILE = re.compile(r"[\w./-]+\.(?:txt|in)\b")
+_NAMED_FILE = r"[\w./-]+\.(?:txt|in)\b"
 
 
 def folder_digest(folder: Path) -> str:
@@ -19,7 +19,7 @@ def folder_digest(folder: Path) -> str:
     texts = [read_text(folder / name) if (folder / name).is_file() else "" for name in PROJECT_FILES]
     seen: set[Path] = set()
     for text in texts:  # It grows, since a list may include another.
-        for name in sorted(set(_NAMED_FILE.findall(text))):
+        for name in sorted(set(re.findall(_NAMED_FILE, text))):
             for path in (folder / name.lstrip("/"), folder / "requirements" / name.lstrip("/")):
                 if os.path.isfile(path) and path.resolve() not in seen:  # noqa: PTH113
                     seen.add(path.resolve())

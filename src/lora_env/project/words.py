@@ -30,7 +30,7 @@ _FLAGS = (
     *("--no-cache-dir", "--use-pep517", "--quiet", "--no-warn-script-location"),
 )
 _OPTION = re.compile(r"(?P<name>--[a-z][a-z0-9-]*|-[A-Za-z])(?:\s*=\s*|\s*)(?P<value>.*)")
-_PROSE = re.compile(r"an?|and|are|be|for|i[nst]|install|not|o[fr]|the|this|to|use|with|v?\d+(\.[\w+]+)*")
+_PROSE = r"an?|and|are|be|for|i[nst]|install|not|o[fr]|the|this|to|use|with|v?\d+(\.[\w+]+)*"
 
 
 class Words(Struct):
@@ -89,6 +89,6 @@ def _requirements(text: str) -> list[str]:
             found[-1] += f" {word}"
         else:
             found.append(word)
-    if len(found) > 1 and any(_PROSE.fullmatch(word.lower()) for word in found):
+    if len(found) > 1 and any(re.fullmatch(_PROSE, word.lower()) for word in found):
         raise Unreadable("it is not a list of requirements", "Write torch==2.5.1, or start a comment with #.")
     return found

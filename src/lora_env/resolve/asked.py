@@ -26,7 +26,7 @@ class Ask(Struct):
     lines: list[Line] = field(default_factory=list)
 
     def admits(self, version: Version) -> bool:
-        return self.specifier.contains(version, prereleases=True)
+        return not self.specifier or self.specifier.contains(version, prereleases=True)
 
     def unlabelled(self) -> Ask:
         """`==2.5.1+cpu` as `==2.5.1`."""
@@ -90,6 +90,8 @@ def disjoint(one: SpecifierSet, other: SpecifierSet) -> bool:
     if pin := pin_of(one) or pin_of(other):
         both = one & other
         return not both.contains(pin_of(both) or pin, prereleases=True)
+    if not (one and other):
+        return (one or other).is_unsatisfiable()
     try:
         return one.is_disjoint(other)
     except ValueError:

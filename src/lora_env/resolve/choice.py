@@ -13,7 +13,7 @@ from lora_env.matrix.demands import Demand
 from lora_env.matrix.flavours import flavour_in, labelled, public
 from lora_env.matrix.judge import TORCH, Judge, once_each
 from lora_env.matrix.stacks import PYPI, Cell
-from lora_env.resolve.asked import Ask, binds, disjoint
+from lora_env.resolve.asked import ANY, Ask, binds, disjoint
 from lora_env.values import replace
 
 
@@ -132,8 +132,9 @@ class Choice:
 
         Otherwise a new torch on Windows, which is a CPU build, would pass with only a warning.
         """
-        known = [v for v in self.judge.matrix.builds(TORCH) if self.judge.pypi_build(TORCH, v)]
-        if self.flavour or not known:
+        if self.flavour:
+            return []
+        if not (known := [v for v in self.judge.matrix.builds(TORCH) if self.judge.pypi_build(TORCH, v)]):
             return []
         nearest = max((version for version in known if version <= self.torch), default=min(known))
         return [
@@ -148,26 +149,28 @@ class Choice:
         """The newest known version of an asked package that is right for this torch."""
         return next((v for v in self._admitted(name, self.asked[name]) if not self._faults(name, v)), None)
 
-    def _admitted(self, name: str, ask: Ask) -> list[Version]:
+    def _admitted(self, name: str, ask: Ask, within: SpecifierSet = ANY) -> Iterator[Version]:
         if pin := ask.pin:
-            return [self.as_built(name, pin)]
-        return [built for v in self.judge.matrix.builds(name) if ask.admits(built := self.as_built(name, v))]
+            yield self.as_built(name, pin)
+            return
+        for version in self.judge.matrix.builds(name):
+            if ask.admits(built := self.as_built(name, version)) and within.contains(built, True):
+                yield built
 
     def _errors_of(self, name: str, ask: Ask) -> list[Finding]:
         cell = self.cell(name)
         versions = self._admitted(name, ask)
+        fallback = None
         if self.stack and cell and not ask.pin and self._within_cell(name, cell):
             if not cell.offers(name):
                 return [self.judge.unavailable(self.stack, name)]
             # A cell may name versions whose builds the matrix does not list.
-            versions = [version for version in versions if cell.versions.contains(version, prereleases=True)]
-            lowest = _lowest(cell.versions)
-            versions = versions or ([self.as_built(name, lowest)] if lowest and ask.admits(lowest) else [])
-        if not versions:
+            versions, lowest = self._admitted(name, ask, cell.versions), _lowest(cell.versions)
+            fallback = self.as_built(name, lowest) if lowest and ask.admits(lowest) else None
+        if (newest := next(versions, fallback)) is None:
             return self._ruled_out(name, ask)
-        if any(not self._faults(name, version) for version in versions):
-            return []
-        return self._faults(name, versions[0])
+        faults = self._faults(name, newest)
+        return faults if faults and all(self._faults(name, version) for version in versions) else []
 
     def _ruled_out(self, name: str, ask: Ask) -> list[Finding]:
         """Whether the rules forbid a whole range. A verdict can change only at a bound: try those."""

@@ -15,7 +15,6 @@ from lora_env.files import relative_to
 from lora_env.findings import Finding
 from lora_env.index.metadata import Metadata
 from lora_env.index.pages import File
-from lora_env.index.releases import tags_of
 from lora_env.lockfile.model import GIT, LOCAL, LockedPackage
 from lora_env.platforms import applies, newer_glibc_ranks, tag_ranks
 from lora_env.project.lines import Line, Unreadable, parse_line
@@ -124,8 +123,8 @@ class DirectReader(Struct, frozen=True):
             return
 
         def fits(python: str) -> bool:
-            ranks = {**tag_ranks(target.platform, python), **newer_glibc_ranks(target.platform, python)}
-            return any(tag in ranks for tag in tags_of(name))
+            both = tag_ranks(target.platform, python), newer_glibc_ranks(target.platform, python)
+            return any(ranks.of(name) is not None for ranks in both)
 
         if not fits(target.python):
             fault = "python-unsupported" if any(fits(f"3.{minor}") for minor in range(7, 20)) else "no-wheel"

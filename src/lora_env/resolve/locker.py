@@ -22,7 +22,6 @@ from lora_env.resolve.question import Question, question_for
 from lora_env.resolve.ranking import needs_torch
 from lora_env.resolve.refusals import Unsatisfied, no_fitting_torch, refusal
 from lora_env.resolve.workers import Workers
-from lora_env.resolve.zluda import locked_zluda
 from lora_env.target import Target, numbers
 from lora_env.values import Struct, asdict, field, replace
 
@@ -31,7 +30,7 @@ if TYPE_CHECKING:
     from lora_env.resolve.sdists import SourceReader
     from lora_env.resolve.supply import Supply
 
-_TARGETS_AT_ONCE = 6
+_TARGETS_AT_ONCE = 12
 
 
 class Request(Struct, frozen=True, kw_only=True):
@@ -184,6 +183,7 @@ class Locker(ExitStack):
 
         supply = self.supply
         from lora_env.resolve.resolution import resolve
+        from lora_env.resolve.zluda import locked_zluda
 
         self._announce_once(f"Resolving {inputs.description} for {judge.target}")
         kept = {

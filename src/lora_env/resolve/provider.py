@@ -298,8 +298,20 @@ class Provider(AbstractProvider[Need, Candidate, str]):
                 if candidate.file and candidate.file.name.endswith(".whl"):
                     self.finder.supply.ahead(partial(self.metadata, candidate))
 
+    def _is_new_guess(self, need: Need) -> bool:
+        """Other stacks and targets have mostly made the same."""
+        name, finder = need.name, self.finder
+        torch = finder.choice.torch if finder.choice and finder.judge.matrix.governs(name) else None
+        wishes = (
+            finder.kept.get(name),
+            finder.shared.get(name),
+            name in finder.asked and str(finder.asked[name].specifier),
+        )
+        key = name, need.extra, str(need.specifier), self.target.platform, self.target.python, torch, wishes
+        return finder.supply.guesses.setdefault(key, mine := object()) is mine
+
     def _guess(self, need: Need) -> None:
-        if self.finder.source(need.name) != PYPI:
+        if self.finder.source(need.name) != PYPI or not self._is_new_guess(need):
             return
         best = next(self.finder.find(need.name, need.specifier, any_age=need.any_age), None)
         if best and best.file and best.file.name.endswith(".whl"):

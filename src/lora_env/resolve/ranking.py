@@ -8,7 +8,6 @@ from functools import cached_property
 
 from packaging.version import Version
 
-from lora_env.index.releases import tags_of
 from lora_env.matrix.flavours import Flavour, labelled, public
 from lora_env.matrix.judge import TORCH, Judge, driver_below
 from lora_env.matrix.stacks import PYPI
@@ -145,13 +144,14 @@ class Ranking:
     def wheels_known(self, choice: Choice, only: Collection[str] | None = None) -> bool:
         """Whether everything that is asked for is on PyPI or recorded in the matrix."""
         target = self.judge.target
-        ranks = tag_ranks(target.platform, target.python)
         names = {TORCH, *(name for name, ask in self.asked.items() if ask.required)}
         names = names if only is None else set(only)
         names |= {pin.name for pin in self.judge.torch_pins(choice.torch)} if TORCH in names else set()
         return all(
             any(
-                any(tag in ranks for file, _ in record.files for tag in tags_of(file))
+                any(
+                    tag_ranks(target.platform, target.python).of(file) is not None for file, _ in record.files
+                )
                 and self.asked.get(name, Ask()).admits(built := choice.as_built(name, record.version))
                 and not choice.objection(name, built)
                 for record in self.judge.matrix.records(source, name, target.platform)

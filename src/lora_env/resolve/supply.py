@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from urllib.parse import urljoin, urlsplit
 
 from lora_env.errors import OutsideError
@@ -26,6 +26,8 @@ class Supply:
         self._workers = Workers(_THREADS)
         sources.http.before_request.append(self._workers.start)
         self._once = Once()
+        self.guesses: dict[Hashable, object] = {}
+        """Who was the first to fetch each thing ahead."""
         self._recorded: dict[File, Metadata] = {}
 
     def close(self) -> None:
