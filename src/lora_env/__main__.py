@@ -16,6 +16,7 @@ def _show(answer: str) -> None:
 def main() -> int:
     # Nearly all that a command makes lives until it ends, so collecting often only costs time.
     gc.set_threshold(200_000, 20, 20)
+    sys.setswitchinterval(0.03)  # Our threads wait for the network, and none is in a hurry for its turn.
     return _answer(sys.argv[1:])
 
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import codecs
+import contextlib
 import os
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 from lora_env.errors import UsageError
 
@@ -18,6 +20,7 @@ _BOMS = (
 
 
 LARGEST_TEXT = 32 << 20
+_BUFFER = 120 << 10
 
 
 def read_text(path: Path) -> str:
@@ -51,21 +54,38 @@ def write_atomically(path: Path, data: bytes | list[bytes], *, is_new: bool = Fa
 
     With `is_new`, raises FileExistsError if another process has taken the name.
     """
-    path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f".{os.urandom(16).hex()}.tmp")
     try:
-        with temporary.open("wb") as file:
+        with _created(temporary) as file:
             file.writelines([data] if isinstance(data, bytes) else data)
-        if is_new:
-            try:
-                os.link(temporary, path)
-                return
-            except OSError:
-                if path.exists():  # Otherwise this file system has no hard links.
-                    raise FileExistsError(path) from None
-        temporary.replace(path)
-    finally:
-        temporary.unlink(missing_ok=True)
+        if not (is_new and _linked(temporary, path)):
+            temporary.replace(path)
+            return
+    except BaseException:
+        with contextlib.suppress(OSError):
+            temporary.unlink()
+        raise
+    temporary.unlink(missing_ok=True)
+
+
+def _created(path: Path) -> BinaryIO:
+    """With few system calls, since at each a thread may have to wait for its turn again."""
+    try:
+        return path.open("wb", buffering=_BUFFER)
+    except (FileNotFoundError, NotADirectoryError):
+        path.parent.mkdir(parents=True, exist_ok=True)
+        return path.open("wb", buffering=_BUFFER)
+
+
+def _linked(source: Path, path: Path) -> bool:
+    """False if this file system has no hard links."""
+    try:
+        os.link(source, path)
+    except OSError:
+        if path.exists():
+            raise FileExistsError(path) from None
+        return False
+    return True
 
 
 def relative_to(path: Path, base: Path) -> str:

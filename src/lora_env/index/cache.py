@@ -15,6 +15,7 @@ from typing import Any
 from lora_env.files import write_atomically
 
 _LONGEST_HEAD = 64 << 20
+_BUFFER = 16 << 10
 
 
 class Cache:
@@ -32,7 +33,7 @@ class Cache:
         """An entry's first line, and a way to read parts of the rest, which has no checksum here."""
         path = self._path(kind, key)
         try:
-            with open(path, "rb") as file:
+            with open(path, "rb", buffering=_BUFFER) as file:
                 line = file.readline(_LONGEST_HEAD)
         except OSError:
             return None
@@ -63,7 +64,7 @@ def _checksum(data: bytes) -> bytes:
 
 
 def _part(path: str, skipped: int, start: int, size: int) -> bytes:
-    with contextlib.suppress(OSError), open(path, "rb") as file:
+    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
         file.seek(skipped + start)
         return file.read(size)
     return b""

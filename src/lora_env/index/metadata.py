@@ -31,7 +31,8 @@ class Metadata(Struct, frozen=True):
 
 def headers_of(text: str) -> str:
     """METADATA without the long description that follows it."""
-    return re.split(r"\r?\n\r?\n", text, maxsplit=1)[0] + "\n"
+    end = re.search(r"\n\r?\n", text)
+    return (text[: end.start()].removesuffix("\r") if end else text) + "\n"
 
 
 def parse_metadata(text: str) -> Metadata:

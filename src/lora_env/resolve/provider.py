@@ -33,7 +33,6 @@ if TYPE_CHECKING:
 
 TORCHVISION = "torchvision"
 _MOST_BUILD_FAILURES = 3
-_OLDER_AT_ONCE = 16
 MOST_RETRIES = 600
 """Of packages in other versions than their first."""
 
@@ -71,7 +70,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         """How many versions of each package have been read."""
         self._order = {name: number for number, name in enumerate(finder.asked)}
         self._dependencies: dict[Candidate, list[Need]] = {}
-        self._looked_ahead: set[tuple[str, str]] = set()
+        self._looked_ahead: set[tuple[str, ...]] = set()
         self.reached_from: dict[str, str] = {}
         """For each package, one that needed it."""
 
@@ -158,8 +157,9 @@ class Provider(AbstractProvider[Need, Candidate, str]):
             self.tries[candidate.name] += not candidate.extra
             if self.tries[candidate.name] > 1 and self.tries.total() - len(self.tries) > MOST_RETRIES:
                 raise ResolutionTooDeep(MOST_RETRIES)
-            if self.tries[candidate.name] % _OLDER_AT_ONCE == 3 and not candidate.extra:
-                self.finder.supply.ahead(partial(self._read_older, candidate))
+            tries = self.tries[candidate.name]
+            if not candidate.extra and (tries in (2, 4, 8) or tries % 16 == 0):
+                self.finder.supply.ahead(partial(self._read_older, candidate, min(2 * tries, 32)))
             needs, finder = self._needs(candidate), self.finder
             if finder.cutoff and (
                 finder.is_late(candidate.release) or finder.judge.matrix.governs(candidate.name)
@@ -284,17 +284,19 @@ class Provider(AbstractProvider[Need, Candidate, str]):
 
     def look_ahead(self, need: Need) -> None:
         """Fetch what the resolver will probably ask for next. Only PyPI's wheels are read on a guess."""
-        key = (need.name, need.extra)
+        # A lower bound seldom changes which release is the best, and any other often does.
+        bounds = tuple(clause.version for clause in need.specifier if not clause.operator.startswith(">"))
+        key = (need.name, need.extra, *bounds)
         if need.optional or need.veto or key in self._looked_ahead or need.name in self._directs:
             return
         self._looked_ahead.add(key)
         self.finder.supply.ahead(partial(self._guess, need))
 
-    def _read_older(self, tried: Candidate) -> None:
-        """A package that is being walked back will probably be walked further."""
+    def _read_older(self, tried: Candidate, count: int) -> None:
+        """A package that is being walked back will probably be walked as far again."""
         if tried.source == PYPI and tried.version and tried.file:
             older = self.finder.find(tried.name, SpecifierSet(f"<{tried.version.public}"))
-            for candidate in itertools.islice(older, 2 * _OLDER_AT_ONCE):
+            for candidate in itertools.islice(older, count):
                 if candidate.file and candidate.file.name.endswith(".whl"):
                     self.finder.supply.ahead(partial(self.metadata, candidate))
 

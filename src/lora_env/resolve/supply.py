@@ -16,7 +16,7 @@ from lora_env.matrix.stacks import PYPI
 from lora_env.resolve.once import Once
 from lora_env.resolve.workers import Workers
 
-_THREADS = 32
+_THREADS = 48
 
 
 class Supply:
