@@ -1,5 +1,7 @@
 """Every backend, locked from any machine, and the indexes that their builds come from."""
 
+import shutil
+
 import pytest
 from packaging.requirements import Requirement
 from werkzeug import Response
@@ -200,3 +202,17 @@ def test_all_without_settings_covers_every_backend(project, index):
     assert backends == {"cuda", "rocm", "zluda", "xpu", "mps", "cpu"}
     assert project.lock("--all", "a", "--check").code == 0
     assert project.lock("--all", *A100, "a").code == 2
+
+
+def test_targets_side_by_side_build_each_source_once(project, index, tmp_path):
+    count = "open(os.environ['BUILD_MARKS'] + '/runs', 'a').write('x')"
+    index.sdist("built", "1.0", backend_code=count)
+    index.wheel("a", "1.0", ["built"])
+    assert project.lock("--gpu", "cpu", "-o", "one", "a").code == 0
+    alone = (tmp_path / "marks" / "runs").read_text()
+    shutil.rmtree(tmp_path / "cache")
+    index.requests.clear()
+    result = project.lock("--all", "a")
+    assert [lock["packages"] for lock in result.json["locks"]] == [{"a": "1.0", "built": "1.0"}] * 12
+    assert (tmp_path / "marks" / "runs").read_text() == 2 * alone
+    assert len(index.requests) == len(set(index.requests))

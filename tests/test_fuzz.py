@@ -23,6 +23,7 @@ from lora_env.project.settings import TargetWish, load_settings
 from lora_env.resolve.staleness import refresh_command
 from lora_env.tables import Table
 from lora_env.target import Target
+from lora_env.values import replace
 from test_projects import PYPROJECT
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "150")))
@@ -82,7 +83,7 @@ def test_lockfiles(matrix, data):
         assert error.findings[0].fix
         return
     with contextlib.suppress(UsageError):  # What is empty is not written, and may then be missed.
-        assert loads(dumps(lock), "it") == lock
+        assert loads(dumps(lock), "it") == replace(lock, edited=False)
     assert refresh_command(lock, CHECKOUT / "it", CHECKOUT, matrix).startswith("lora-env lock")
     with contextlib.suppress(UsageError):
         assert all(f.message for f in Judge(matrix, lock.target).findings(lock.builds, whole=True))

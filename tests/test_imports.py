@@ -49,3 +49,9 @@ def test_the_matrix_has_no_network_and_the_tool_no_torch():
         top = name.partition(".")[0]
         assert top != "torch" or "in_venv" in path.parts, path
         assert top not in ("httpx", "socket", "subprocess") or path.parent.name != "matrix", path
+
+
+def test_values_are_structs():
+    """To mypy a struct is a dataclass, so it would let `dataclasses.replace` be called on one."""
+    users = {path.name for path, name in imports() if name.startswith("dataclasses")}
+    assert users == {"api.py", "findings.py", "values.py"}

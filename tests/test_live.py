@@ -198,6 +198,7 @@ def test_the_built_wheel_works_outside_the_checkout(live, tmp_path):
     )
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
+    assert (tmp_path / "site" / "lora_env" / "data" / "parsed" / "catalog.json").is_file()
     code = "import sys, lora_env.cli.main as m; assert 'src' not in m.__file__; sys.exit(m.main())"
     done = subprocess.run(
         [

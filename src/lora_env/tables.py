@@ -94,8 +94,7 @@ class Table:
         return value
 
     def text(self, key: str, default: str | None = None) -> str:
-        value = self.data.get(key, default)
-        return value if type(value) is str else self._get(key, str, default)
+        return self._get(key, str, default)
 
     def integer(self, key: str, default: int | None = None) -> int:
         return self._get(key, int, default)

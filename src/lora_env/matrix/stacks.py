@@ -74,6 +74,8 @@ _cells: dict[tuple[str, str], Cell] = {}
 
 def _cell(row: Table, column: str) -> Cell:
     """Most cells stand in many rows."""
+    if not row.is_released:
+        return _read_cell(row, column)
     key = column, repr(row.data.get(column))
     if key not in _cells:
         _cells[key] = _read_cell(row, column)

@@ -7,7 +7,6 @@ import json
 from collections.abc import Callable
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from lora_env.errors import UsageError
 from lora_env.files import relative_to, shipped
@@ -16,14 +15,12 @@ from lora_env.matrix.load import Matrix, load_matrix
 from lora_env.project.layouts import in_layout, in_settings, layout_of
 from lora_env.project.lines import COMMAND_LINE, Line
 from lora_env.project.local import file_digest, folder_digest, links_digest
+from lora_env.project.pyproject import Pyproject
 from lora_env.project.requirements import RequirementList
 from lora_env.project.settings import Lists, Settings
 from lora_env.tables import Table
 from lora_env.target import Target
 from lora_env.values import Struct, asdict, replace
-
-if TYPE_CHECKING:
-    from lora_env.project.pyproject import Pyproject
 
 DEFAULT_PRESET = "default"
 PYPROJECT = "pyproject.toml"
@@ -168,17 +165,11 @@ def lists_of_the_folder(root: Path, lists: Lists, project: Pyproject | None) -> 
     return replace(lists, preset=DEFAULT_PRESET)
 
 
-def _pyproject(path: Path, wanted: RequirementList) -> Pyproject:
-    from lora_env.project.pyproject import Pyproject
-
-    return Pyproject(path, wanted)
-
-
 def _gather(root: Path, recipe: Recipe, settings: Settings, lists: Lists, origin: str) -> Inputs:
     wanted = RequirementList(root, pre=recipe.pre)
     lists += Lists(extras=recipe.extras, groups=recipe.groups)
     is_own = origin != COMMAND_LINE or lists.extras or lists.groups
-    project = _pyproject(root / PYPROJECT, wanted) if is_own and (root / PYPROJECT).is_file() else None
+    project = Pyproject(root / PYPROJECT, wanted) if is_own and (root / PYPROJECT).is_file() else None
     if not (lists.requirements or lists.packages or lists.preset):
         lists, origin = lists_of_the_folder(root, lists, project), "the project in this folder"
     wanted.python = project.python if project else ""
@@ -187,7 +178,7 @@ def _gather(root: Path, recipe: Recipe, settings: Settings, lists: Lists, origin
     projects = [file for file in lists.requirements if Path(file).name == PYPROJECT]
     for file in lists.requirements:
         if file in projects:
-            named = _pyproject(root / file, wanted)
+            named = Pyproject(root / file, wanted)
             named.add_all(lists.extras, lists.groups)
             wanted.python = named.python
         else:

@@ -1,4 +1,4 @@
-"""resolvelib's steps in linear time, for the usual search that seldom steps back.
+"""resolvelib's steps with less work, for the usual search that seldom steps back.
 
 Its own loop looks at every package in every round. This one looks at what each pin touched, and leaves
 whatever is hard or impossible to that loop, which starts again with the metadata already read.
@@ -18,6 +18,8 @@ from lora_env.resolve.provider import Need, Provider
 from lora_env.resolve.rounds import Rounds, most_rounds
 
 _MOST_STEPS_BACK = 30
+_LONGEST_STEP_BACK = 256
+"""In rounds. Each that is remembered holds a copy of all the pins."""
 Criteria = dict[str, Criterion[Need, Candidate]]
 
 
@@ -61,6 +63,7 @@ class Descent(Rounds):
                 del waiting[name]
                 waiting.update(unmet)
             self._push_new_state()
+            del self._states[:-_LONGEST_STEP_BACK]
         return None
 
     def _unmet(self, names: Iterable[str]) -> dict[str, Any]:

@@ -32,6 +32,7 @@ if TYPE_CHECKING:
     from resolvelib.structs import RequirementInformation
 
 TORCHVISION = "torchvision"
+_VETOED = "not "
 _MOST_BUILD_FAILURES = 3
 MOST_RETRIES = 600
 """Of packages in other versions than their first."""
@@ -77,7 +78,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
     def identify(self, requirement_or_candidate: Need | Candidate) -> str:
         thing = requirement_or_candidate
         if isinstance(thing, Need) and thing.veto:
-            return f"not {thing.name}"
+            return _VETOED + thing.name
         return f"{thing.name}[{thing.extra}]" if thing.extra else thing.name
 
     def get_preference(
@@ -114,12 +115,13 @@ class Provider(AbstractProvider[Need, Candidate, str]):
     ) -> Callable[[], Iterator[Candidate]]:
         needs = list(requirements[identifier])
         refused = set(incompatibilities[identifier])
-        name, extra = needs[0].name, needs[0].extra
+        # From the identifier, since no need is left where every package that had one was unpinned.
+        name, _, extra = identifier.removesuffix("]").partition("[")
         if extra and name in requirements:
             needs += requirements[name]
 
         def matches() -> Iterator[Candidate]:
-            if needs[0].veto:
+            if identifier.startswith(_VETOED):
                 return
             found = (
                 [Candidate(name=name, version=None)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from typing import Any
 
 from resolvelib import BaseReporter
@@ -41,6 +42,14 @@ class Rounds(Resolution[Need, Candidate, str]):
         if type(self.state.mapping) is not dict:
             self._states[-1] = self.state._replace(mapping=dict(self.state.mapping))
         super()._push_new_state()
+
+    def _remove_information_from_criteria(
+        self, criteria: dict[str, Criterion[Need, Candidate]], parents: Collection[str]
+    ) -> None:
+        """Their pins go too. One that stayed might come to fit again, with its own needs forgotten."""
+        super()._remove_information_from_criteria(criteria, parents)
+        for name in parents:
+            del self.state.mapping[name]
 
     def _is_current_pin_satisfying(self, name: str, criterion: Criterion[Need, Candidate]) -> bool:
         if (pin := self._states[-1].mapping.get(name)) is None:

@@ -70,7 +70,7 @@ def _entries(matrix: Matrix, scope: Scope) -> dict[tuple[str, str], Mapping[str,
 
 def _fields(value: Any) -> dict[str, Any]:
     return {
-        name.replace("_", "-"): getattr(value, name) for name in value.__dataclass_fields__ if name != "data"
+        name.replace("_", "-"): getattr(value, name) for name in value.__struct_fields__ if name != "data"
     }
 
 
