@@ -1,11 +1,17 @@
 """Talking to indexes, through the real command."""
 
 import random
+import socket
+import sys
+import time
+from types import SimpleNamespace
 
 import pytest
 from werkzeug import Response
 
 from driver import LINUX
+from installing import call
+from lora_env.index import lookups
 
 CPU = ("--gpu", "cpu", *LINUX)
 PADDING = {"big/weights.bin": random.Random(0).randbytes(600_000)}
@@ -113,3 +119,33 @@ def test_a_page_that_is_damaged_past_its_first_line_is_fetched_again(project, in
     for path in (tmp_path / "cache" / "pages-2").iterdir():
         path.write_bytes(path.read_bytes()[:-20])
     assert project.lock("--gpu", "cpu", "a", "-U").packages == {"a": "1.0"} and index.asked("/a/")
+
+
+def test_a_host_is_looked_up_once_for_many_connections(project, index):
+    names = [f"p{number}" for number in range(20)]
+    for name in names:
+        index.wheel(name, "1.0")
+    code = (
+        "import socket, sys, lora_env.__main__ as m; real, hosts = socket.getaddrinfo, []\n"
+        "socket.getaddrinfo = lambda host, *more: hosts.append(host) or real(host, *more)\n"
+        "print(m.main(), len(hosts))"
+    )
+    done = call(project, sys.executable, "-c", code, "lock", "-q", "--gpu", "cpu", *names)
+    assert done.out.split() == ["0", "1"]
+
+
+def test_a_failed_lookup_is_tried_again_and_an_answer_grows_old(monkeypatch):
+    answers = [["second"], ["first"], socket.gaierror("no network")]
+
+    def look_up(host, port):
+        if isinstance(answer := answers.pop(), OSError):
+            raise answer
+        return answer
+
+    shared = lookups.Lookups(look_up)
+    with pytest.raises(socket.gaierror):
+        shared("host", 443)
+    assert shared("host", 443) == shared("host", 443) == ["first"]
+    later = time.perf_counter() + 60
+    monkeypatch.setattr(lookups, "time", SimpleNamespace(perf_counter=lambda: later))
+    assert shared("host", 443) == ["second"]

@@ -5,7 +5,6 @@ import threading
 from types import SimpleNamespace
 
 import pytest
-import resolvelib
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.requirements import InvalidRequirement, Requirement
@@ -21,6 +20,7 @@ from lora_env.resolve.candidates import Candidate
 from lora_env.resolve.declared import Dependency, dependency_in
 from lora_env.resolve.once import Once
 from lora_env.resolve.provider import Need, Provider, needs_of
+from lora_env.resolve.rounds import Rounds
 from lora_env.resolve.workers import Workers
 from lora_env.target import PLATFORMS
 
@@ -70,22 +70,20 @@ def assert_meets(graph, pins):
 
 
 @pytest.mark.parametrize("longest", [256, 4])
-def test_the_descent_pins_what_resolvelib_would(monkeypatch, longest):
+def test_the_descent_pins_what_resolvelibs_own_loop_would(monkeypatch, longest):
     monkeypatch.setattr(descent, "_LONGEST_STEP_BACK", longest)
     stepped_back, answered = [], 0
 
-    class Counting(resolvelib.BaseReporter):
-        def resolving_conflicts(self, causes):
+    class Counting(Rounds):
+        def _backjump(self, causes):
             stepped_back.append(seed)
+            return super()._backjump(causes)
 
     for seed in (*range(1500), 3741, 27149):  # In the last two an unpinned package comes to fit again.
         graph = Graph(seed)
         if (pins := descent.Descent(graph).pins(graph.roots)) is not None:
             answered += 1
-            assert (
-                pins
-                == resolvelib.resolvers.Resolution(graph, Counting()).resolve(graph.roots, 10_000).mapping
-            )
+            assert pins == Counting(graph).resolve(graph.roots, 10_000).mapping
             assert_meets(graph, pins)
     assert answered > 1000
     assert len(set(stepped_back)) > 20

@@ -152,6 +152,9 @@ class Http:
     def _new_client(self) -> httpx.Client:
         import httpx
 
+        from lora_env.index.lookups import share_lookups
+
+        share_lookups()
         self._certificates = self._certificates or _certificates()
         try:
             return httpx.Client(
