@@ -69,9 +69,9 @@ def assert_meets(graph, pins):
             needs += graph.get_dependencies(pin)
 
 
-@pytest.mark.parametrize("longest", [256, 4])
-def test_the_descent_pins_what_resolvelibs_own_loop_would(monkeypatch, longest):
-    monkeypatch.setattr(descent, "_LONGEST_STEP_BACK", longest)
+@pytest.mark.parametrize("history", [300_000, 30])
+def test_the_descent_pins_what_resolvelibs_own_loop_would(monkeypatch, history):
+    monkeypatch.setattr(descent, "_HISTORY", history)
     stepped_back, answered = [], 0
 
     class Counting(Rounds):

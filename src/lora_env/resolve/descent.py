@@ -1,12 +1,13 @@
-"""resolvelib's steps with less work, for the usual search that seldom steps back.
+"""resolvelib's steps in linear time, for the usual search that seldom steps back.
 
-Its own loop looks at every package in every round. This one looks at what each pin touched, and leaves
-whatever is hard or impossible to that loop, which starts again with the metadata already read.
+Its own loop looks at every package in every round, and copies them all. This one looks at what each pin
+touched. Whatever is hard or impossible is left to that loop, which starts again with the metadata read.
 """
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import heapq
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from resolvelib import RequirementsConflicted, ResolutionImpossible
@@ -18,14 +19,31 @@ from lora_env.resolve.provider import Need, Provider
 from lora_env.resolve.rounds import Rounds, most_rounds
 
 _MOST_STEPS_BACK = 30
-_LONGEST_STEP_BACK = 256
-"""In rounds. Each that is remembered holds a copy of all the pins."""
+_HISTORY = 300_000
+"""Packages times rounds: how far a step back can go."""
 Criteria = dict[str, Criterion[Need, Candidate]]
+Replaced = dict[str, "Criterion[Need, Candidate] | None"]
+
+
+def _put_back(criteria: Criteria, replaced: Replaced) -> None:
+    for name, criterion in replaced.items():
+        if criterion:
+            criteria[name] = criterion
+        else:
+            criteria.pop(name, None)
 
 
 class Descent(Rounds):
     def __init__(self, provider: Provider) -> None:
         super().__init__(provider)
+        self._provider = provider
+        self._waiting: dict[str, Any] = {}
+        """Each package that lacks a fitting pin, with its preference."""
+        self._queue: list[tuple[Any, str]] = []
+        self._replaced: Replaced = {}
+        """By this round's pin."""
+        self._unsaved: list[tuple[str, Replaced]] = []
+        """The rounds since the last state that was copied."""
         self._witnesses: dict[str, tuple[object, Candidate | None]] = {}
         """For each package, its latest criterion and a candidate that meets it."""
 
@@ -41,50 +59,106 @@ class Descent(Rounds):
             return None
 
     def _descend(self, rounds: int) -> dict[str, Candidate] | None:
-        waiting, steps_back = self._unmet(self.state.criteria), 0
+        self._look_at_all()
+        steps_back = 0
         for _ in range(rounds):
-            if not waiting:
+            if not self._waiting:
                 return self.state.mapping
-            name = min(waiting, key=waiting.__getitem__)
+            name = self._next()
+            if is_repinned := name in self.state.mapping:
+                self._save_rounds()
             if failures := self._attempt_to_pin_criterion(name):
                 causes, steps_back = self._extract_causes(failures), steps_back + 1
+                self._save_rounds()
                 if steps_back > _MOST_STEPS_BACK or not self._backjump(causes):
                     return None
                 self.state.backtrack_causes[:] = causes
-                waiting = self._unmet(self.state.criteria)
-                continue
-            pins, criteria, _ = self.state
-            touched = set(map(self._p.identify, self._p.get_dependencies(pins[name])))
-            unmet = self._unmet(touched)
-            if undone := (unmet.keys() & pins.keys()) - waiting.keys():
-                self._remove_information_from_criteria(criteria, undone)
-                waiting = self._unmet(criteria)
+                self._look_at_all()
             else:
-                del waiting[name]
-                waiting.update(unmet)
-            self._push_new_state()
-            del self._states[:-_LONGEST_STEP_BACK]
+                self._after_pinning(name, is_repinned)
         return None
 
-    def _unmet(self, names: Iterable[str]) -> dict[str, Any]:
-        """Each with its place in the queue."""
+    def _after_pinning(self, name: str, is_repinned: bool) -> None:
+        unmet = self._unmet(self._replaced)
+        undone = {one for one in unmet if one in self.state.mapping and one not in self._waiting}
+        if not is_repinned:
+            self._unsaved.append((name, self._replaced))
+        if undone or is_repinned:
+            self._save_rounds(but_last=not is_repinned)
+            self._remove_information_from_criteria(self.state.criteria, undone)
+            self._push_new_state()
+            self._look_at_all()
+        else:
+            del self._waiting[name]
+            self._enqueue(unmet)
+
+    def _next(self) -> str:
+        while True:
+            preference, name = heapq.heappop(self._queue)
+            if self._waiting.get(name) == preference:
+                return name
+
+    def _unmet(self, names: Iterable[str]) -> list[str]:
         criteria = self.state.criteria
-        unmet = (name for name in names if not self._is_current_pin_satisfying(name, criteria[name]))
-        return {name: self._get_preference(name) for name in unmet}
+        return [name for name in names if not self._is_current_pin_satisfying(name, criteria[name])]
+
+    def _enqueue(self, names: Iterable[str]) -> None:
+        for name in names:
+            self._waiting[name] = self._get_preference(name)
+            heapq.heappush(self._queue, (self._waiting[name], name))
+
+    def _look_at_all(self) -> None:
+        self._waiting, self._queue = {}, []
+        self._enqueue(self._unmet(self.state.criteria))
+
+    def _save_rounds(self, *, but_last: bool = False) -> None:
+        """Make the copies that resolvelib would have made after each round, by undoing them in turn."""
+        pins, criteria, causes = (
+            dict(self.state.mapping),
+            dict(self.state.criteria),
+            self.state.backtrack_causes,
+        )
+        most, saved = max(2, _HISTORY // len(criteria)), []
+        for name, replaced in reversed(self._unsaved[-most:]):
+            saved.append(State(dict(pins), dict(criteria), list(causes)))
+            del pins[name]
+            _put_back(criteria, replaced)
+        older = self._states[-most:-1] if len(self._unsaved) <= most else []
+        self._states, self._unsaved = [*older, *reversed(saved[but_last:]), self.state], []
+
+    def _save_state(self) -> None:
+        """It never rolls back."""
+
+    def _get_updated_criteria(self, candidate: Candidate) -> Criteria:
+        """In place, so that nothing is left to update."""
+        criteria, self._replaced = self.state.criteria, {}
+        try:
+            for need in self._provider.get_dependencies(candidate):
+                name = self._provider.identify(need)
+                self._replaced.setdefault(name, criteria.get(name))
+                self._add_to_criteria(criteria, need, candidate)
+        except RequirementsConflicted:
+            _put_back(criteria, self._replaced)
+            raise
+        return {}
 
     def _add_to_criteria(self, criteria: Criteria, requirement: Need, parent: Candidate | None) -> None:
         """Most needs are met by a candidate that is known already, so they need no search for one."""
-        name = self._p.identify(requirement)
+        provider, name = self._provider, self._provider.identify(requirement)
         known, (proven, witness) = criteria.get(name), self._witnesses.get(name, (None, None))
-        if known and known is proven and witness and self._p.is_satisfied_by(requirement, witness):
+        if known and known is proven and witness and provider.is_satisfied_by(requirement, witness):
             information = [*known.information, RequirementInformation(requirement, parent)]
-            needs = (entry.requirement for entry in information)
-            matches = self._p.find_matches(name, {name: needs}, {name: iter(known.incompatibilities)})
-            criteria[name] = Criterion(build_iter_view(matches), information, known.incompatibilities)
+            refused = known.incompatibilities
+
+            def matches() -> Iterator[Candidate]:
+                needs = (entry.requirement for entry in information)
+                return provider.find_matches(name, {name: needs}, {name: iter(refused)})()
+
+            criteria[name] = Criterion(build_iter_view(matches), information, refused)
+            met, pin = self._satisfied.get(name, (None, None))
+            if met is known and pin and provider.is_satisfied_by(requirement, pin):
+                self._satisfied[name] = criteria[name], pin
         else:
             super()._add_to_criteria(criteria, requirement, parent)
             witness = None if requirement.extra else next(iter(criteria[name].candidates))
         self._witnesses[name] = criteria[name], witness
-
-    def _save_state(self) -> None:
-        """It never rolls back."""

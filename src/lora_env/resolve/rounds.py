@@ -34,7 +34,7 @@ class Rounds(Resolution[Need, Candidate, str]):
         self.first_conflict = _FirstConflict()
         """The first with a line of the user's, which says more than giving up does."""
         super().__init__(provider, self.first_conflict)
-        self._satisfied: dict[str, tuple[object, object]] = {}
+        self._satisfied: dict[str, tuple[object, Candidate]] = {}
         self._preferences: dict[str, tuple[object, object, Any]] = {}
 
     def _push_new_state(self) -> None:
