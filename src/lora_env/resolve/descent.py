@@ -7,6 +7,8 @@ touched. Whatever is hard or impossible is left to that loop, which starts again
 from __future__ import annotations
 
 import heapq
+import itertools
+from collections import deque
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -42,8 +44,8 @@ class Descent(Rounds):
         self._queue: list[tuple[Any, str]] = []
         self._replaced: Replaced = {}
         """By this round's pin."""
-        self._unsaved: list[tuple[str, Replaced]] = []
-        """The rounds since the last state that was copied."""
+        self._unsaved: deque[tuple[str, Replaced]] = deque()
+        """The rounds since the last state that was copied, up to one more than is ever saved."""
         self._witnesses: dict[str, tuple[object, Candidate | None]] = {}
         """For each package, its latest criterion and a candidate that meets it."""
 
@@ -83,6 +85,8 @@ class Descent(Rounds):
         undone = {one for one in unmet if one in self.state.mapping and one not in self._waiting}
         if not is_repinned:
             self._unsaved.append((name, self._replaced))
+            while len(self._unsaved) > self._most_saved() + 1:
+                self._unsaved.popleft()
         if undone or is_repinned:
             self._save_rounds(but_last=not is_repinned)
             self._remove_information_from_criteria(self.state.criteria, undone)
@@ -111,6 +115,9 @@ class Descent(Rounds):
         self._waiting, self._queue = {}, []
         self._enqueue(self._unmet(self.state.criteria))
 
+    def _most_saved(self) -> int:
+        return max(2, _HISTORY // len(self.state.criteria))
+
     def _save_rounds(self, *, but_last: bool = False) -> None:
         """Make the copies that resolvelib would have made after each round, by undoing them in turn."""
         pins, criteria, causes = (
@@ -118,13 +125,13 @@ class Descent(Rounds):
             dict(self.state.criteria),
             self.state.backtrack_causes,
         )
-        most, saved = max(2, _HISTORY // len(criteria)), []
-        for name, replaced in reversed(self._unsaved[-most:]):
+        most, saved = self._most_saved(), []
+        for name, replaced in itertools.islice(reversed(self._unsaved), most):
             saved.append(State(dict(pins), dict(criteria), list(causes)))
             del pins[name]
             _put_back(criteria, replaced)
         older = self._states[-most:-1] if len(self._unsaved) <= most else []
-        self._states, self._unsaved = [*older, *reversed(saved[but_last:]), self.state], []
+        self._states, self._unsaved = [*older, *reversed(saved[but_last:]), self.state], deque()
 
     def _save_state(self) -> None:
         """It never rolls back."""
