@@ -12,6 +12,7 @@ from werkzeug import Response
 from driver import LINUX
 from installing import call
 from lora_env.index import lookups
+from lora_env.index.client import PAGES
 
 CPU = ("--gpu", "cpu", *LINUX)
 PADDING = {"big/weights.bin": random.Random(0).randbytes(600_000)}
@@ -116,7 +117,7 @@ def test_a_page_that_is_damaged_past_its_first_line_is_fetched_again(project, in
     project.lock("--gpu", "cpu", "a")
     index.requests.clear()
     assert project.lock("--gpu", "cpu", "a", "-U").code == 0 and not index.requests
-    for path in (tmp_path / "cache" / "pages-2").iterdir():
+    for path in (tmp_path / "cache" / PAGES).iterdir():
         path.write_bytes(path.read_bytes()[:-20])
     assert project.lock("--gpu", "cpu", "a", "-U").packages == {"a": "1.0"} and index.asked("/a/")
 

@@ -13,6 +13,16 @@ def _show(answer: str) -> None:
         print(answer.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
 
 
+def _import_msgspec() -> None:
+    """As if typing_extensions were not installed. It would load that, for types that we do not use."""
+    if "typing_extensions" not in sys.modules:
+        sys.modules["typing_extensions"] = None  # type: ignore[assignment]
+        try:
+            import msgspec  # noqa: F401
+        finally:
+            del sys.modules["typing_extensions"]
+
+
 def main() -> int:
     # Nearly all that a command makes lives until it ends, so collecting often only costs time.
     gc.set_threshold(200_000, 20, 20)
@@ -47,6 +57,7 @@ def _answer(arguments: list[str]) -> int:
         from lora_env.cli import lock_stamp
 
         if (kept := lock_stamp.standing_answer(arguments)) is None:
+            _import_msgspec()
             return lock_stamp.remembering(arguments)
         _show(kept[0])
         return kept[1]

@@ -23,9 +23,9 @@ def _as_shipped(path: str) -> dict[str, Any] | None:
     if not (path.startswith(f"{matrices}{os.sep}") and path.endswith(".toml")):
         return None
     try:
-        with open(f"{matrices.parent}{os.sep}parsed{path[len(str(matrices)) : -4]}json", "rb") as file:
+        with open(f"{matrices.parent}{os.sep}parsed{path[len(str(matrices)) : -4]}json", "rb", 0) as file:
             checksum, data = msgspec.json.decode(file.read(), type=tuple[int, dict[str, Any]])
-        with open(path, "rb") as file:
+        with open(path, "rb", 0) as file:
             return data if zlib.crc32(file.read()) == checksum else None
     except (OSError, msgspec.MsgspecError):
         return None

@@ -34,7 +34,7 @@ if TYPE_CHECKING:
 
     import httpx
 
-PAGES = "pages-2"
+PAGES = "pages-3"
 
 
 def download(http: Http, url: str, destination: Path | None) -> tuple[str, int]:
@@ -99,7 +99,7 @@ class Index:
 
         def read(response: httpx.Response) -> Listing:
             if response.status_code == 304 and old:
-                page, parts = old.page, [old.entries(version) for version in old.page.spans]
+                page, parts = old.page, [old.entries(version) for version in old.page.versions]
             elif not response.is_success:
                 page, parts = Page(url), []
             else:

@@ -8,10 +8,11 @@ from __future__ import annotations
 import contextlib
 import itertools
 import re
+import struct
 import threading
 import zlib
 from collections.abc import Callable, Iterable
-from functools import cache, partial
+from functools import cache, cached_property, partial
 from typing import Any
 
 import msgspec
@@ -22,14 +23,17 @@ from lora_env.index.releases import Release, version_in
 
 _IN_MEMORY = 8 << 20
 _PLAIN = re.compile(r"[0-9]{1,20}(\.[0-9]{1,20})*")
+_SPAN = struct.Struct("<QII")
 Read = Callable[[int, int], bytes]
 """Gives the bytes of a page from a start and a size."""
 
 
 class Page(msgspec.Struct):
     url: str
-    spans: dict[str, tuple[int, int, int]] = {}
-    """For each version, newest first: the start, size and CRC of its entries, which are in PEP 691's form."""
+    versions: list[str] = []
+    """Newest first."""
+    spans: bytes = b""
+    """For each version, packed: the start, size and CRC of its entries, which are in PEP 691's form."""
     etag: str = ""
     expires: float = 0
 
@@ -82,13 +86,14 @@ def grouped(body: bytes, content_type: str, url: str, project: str) -> tuple[Pag
     for version in sorted(groups):
         with contextlib.suppress(ValueError):
             by_order.setdefault(_order(version or "0"), (version, []))[1].extend(groups[version])
-    page, parts, at = Page(url), [], 0
+    versions, spans, parts, at = [], [], [], 0
     for order in sorted(by_order, reverse=True):
         version, entries = by_order[order]
         parts.append(joined := b",".join(entries))
-        page.spans[version] = (at, len(joined), zlib.crc32(joined))
+        versions.append(version)
+        spans.append(_SPAN.pack(at, len(joined), zlib.crc32(joined)))
         at += len(joined)
-    return page, parts
+    return Page(url, versions, b"".join(spans)), parts
 
 
 def _order(text: str) -> tuple[object, ...]:
@@ -131,8 +136,14 @@ class Listing:
         """`again` fetches the page anew, for when its file is damaged or another run has replaced it."""
         self.page, self._read, self._again = page, read, again and cache(again)
 
+    @cached_property
+    def _places(self) -> dict[str, int]:
+        return dict(zip(self.page.versions, itertools.count(0, _SPAN.size), strict=False))
+
     def entries(self, version: str) -> bytes:
-        start, size, crc = self.page.spans.get(version, (0, 0, 0))
+        if (place := self._places.get(version)) is None:
+            return b""
+        start, size, crc = _SPAN.unpack_from(self.page.spans, place)
         data = self._read(start, size)
         return self._again().entries(version) if self._again and zlib.crc32(data) != crc else data
 
@@ -143,15 +154,15 @@ class Listing:
         return usable_files(list(map(msgspec.json.decode, entries)), self.page.url)
 
     def files(self) -> list[File]:
-        return [file for version in self.page.spans for file in self._files(version)]
+        return [file for version in self.page.versions for file in self._files(version)]
 
     def named(self, name: str, project: str) -> list[File]:
         """Only its own release is parsed, unless the page spells that version in two ways."""
         version = version_in(name, project) or ""
-        versions = [version] if version in self.page.spans else self.page.spans
+        versions = [version] if version in self._places else self.page.versions
         return [file for version in versions for file in self._files(version, name.__eq__)]
 
     def releases(self, project: str, source: str) -> list[Release]:
         """Newest first."""
         files = self._files
-        return [Release(project, version, files, source) for version in self.page.spans]
+        return [Release(project, version, files, source) for version in self.page.versions]

@@ -16,7 +16,6 @@ from lora_env.files import cache_dir
 from lora_env.index.cache import Cache
 from lora_env.index.client import Index
 from lora_env.index.http import Http
-from lora_env.index.links import Links, OneFile
 from lora_env.index.location import checked_url, default_index_url
 from lora_env.matrix.catalog import OtherIndex
 from lora_env.matrix.flavours import flavour_of_index
@@ -65,6 +64,8 @@ class Sources:
         if kind == "index":
             missing = _MISSING_IN_A_BUCKET if flavour_of_index(url) else (404, 410)
             return Index(lambda: checked_url(url), self.http, self.cache, missing=missing)
+        from lora_env.index.links import Links, OneFile
+
         url = url if url.startswith("file:") else checked_url(url)
         return (Links if kind == "links" else OneFile)(url, self.http, self.cache)
 

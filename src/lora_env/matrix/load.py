@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +11,7 @@ from packaging.version import Version
 
 from lora_env.errors import UsageError
 from lora_env.files import shipped
-from lora_env.matrix.builds import Build, read_builds
+from lora_env.matrix.builds import Build, builds_by_version
 from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.evidence import EARNED, Run, read_runs
 from lora_env.matrix.gpus import GpuTable, load_gpus
@@ -35,7 +35,7 @@ class Matrix:
         self.folders = tuple(folders)
         self._stacks: dict[str, list[Stack]] = {}
         self._some_stacks: dict[tuple[str, str], list[Stack]] = {}
-        self._builds: dict[str, dict[Version, dict[str, Build]]] = {}
+        self._builds: dict[str, dict[Version, Mapping[str, Build]]] = {}
         self._rules: dict[str, list[Rule]] = {}
         self._records: dict[str, list[Record]] = {}
 
@@ -118,16 +118,12 @@ class Matrix:
         """Whether a stack decides its version or its build."""
         return package in self.built_packages or bool(self.catalog.package(package).column)
 
-    def builds(self, package: str) -> dict[Version, dict[str, Build]]:
+    def builds(self, package: str) -> dict[Version, Mapping[str, Build]]:
         """By version, newest first, then by platform."""
         if package not in self.built_packages:
             return {}
         if package not in self._builds:
-            found: dict[Version, dict[str, Build]] = {}
-            for file in self._files(f"builds/{package}.toml"):
-                for build in read_builds(file):
-                    found.setdefault(build.version, {})[build.platform] = build
-            self._builds[package] = {version: found[version] for version in sorted(found, reverse=True)}
+            self._builds[package] = builds_by_version(self._files(f"builds/{package}.toml"))
         return self._builds[package]
 
     def records(self, index: str, package: str, platform: str) -> list[Record]:
