@@ -5,7 +5,7 @@ import os
 from email import message_from_string
 
 import pytest
-from hypothesis import HealthCheck, given, settings
+from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
 
@@ -27,6 +27,12 @@ BOUNDS = st.sampled_from(["", "", "==1", "==2", ">=2", "<3", "!=2"])
 NEED = st.tuples(st.sampled_from(NAMES), BOUNDS).map("".join)
 NEEDS = st.lists(NEED, max_size=3)
 UNIVERSES = st.fixed_dictionaries({(name, version): NEEDS for name in NAMES for version in "123"})
+LOST_BY_RESOLVELIB = {(name, version): [] for name in NAMES for version in "123"} | {
+    ("a", "1"): ["b"],
+    ("b", "3"): ["c==1"],
+    ("c", "1"): ["b==2"],
+    ("b", "2"): ["a>=2"],
+}
 LINES = st.sampled_from(
     [
         *(
@@ -99,6 +105,7 @@ def assert_complete(lock, index, lines):
 
 @SHARED_FIXTURES
 @given(universe=UNIVERSES, lines=st.lists(NEED, min_size=1, max_size=3))
+@example(universe=LOST_BY_RESOLVELIB, lines=["a==1"])
 def test_a_lock_is_found_exactly_when_one_exists(matrix, server, tmp_path, universe, lines):
     server.clear()
     index = FakeIndex(server)

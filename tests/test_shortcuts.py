@@ -12,6 +12,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.tags import parse_tag
 from packaging.utils import canonicalize_name
 from packaging.version import Version
+from resolvelib import ResolutionImpossible
 
 from lora_env.index.metadata import repair_specifiers
 from lora_env.platforms import holds_on, newer_glibc_ranks, tag_ranks
@@ -21,6 +22,7 @@ from lora_env.resolve.declared import Dependency, dependency_in
 from lora_env.resolve.once import Once
 from lora_env.resolve.provider import Need, Provider, needs_of
 from lora_env.resolve.rounds import Rounds
+from lora_env.resolve.thorough import Thorough
 from lora_env.resolve.workers import Workers
 from lora_env.target import PLATFORMS
 
@@ -62,7 +64,7 @@ class Graph(Provider):
 def assert_meets(graph, pins):
     needs, seen = list(graph.roots), set()
     for need in needs:
-        pin = pins[name := graph.identify(need)]
+        pin = pins.get(name := graph.identify(need)) or Candidate(name=need.name, version=None)
         assert graph.is_satisfied_by(need, pin)
         if not need.optional and name not in seen:
             seen.add(name)
@@ -87,6 +89,21 @@ def test_the_descent_pins_what_resolvelibs_own_loop_would(monkeypatch, history):
             assert_meets(graph, pins)
     assert answered > 1000
     assert len(set(stepped_back)) > 20
+
+
+def test_the_second_opinion_finds_what_resolvelib_finds_and_more():
+    rescued = []
+    for seed in (*range(1500), 2070, 33938, 80947, 112494, 143502):
+        graph = Graph(seed)
+        if (pins := Thorough(graph).pins(graph.roots)) is not None:
+            assert_meets(graph, pins)
+        try:
+            Rounds(graph).resolve(graph.roots, 10_000)
+        except ResolutionImpossible:
+            rescued += [seed] if pins else []
+        else:
+            assert pins is not None
+    assert rescued == [2070, 33938, 80947, 112494, 143502]
 
 
 NAMES = ["a", "A_b.c", "a-", "a[x]", "a [x, Y_z]", "a @ https://example.invalid/a;b.whl ", ""]

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Mapping
 
 import resolvelib
 from packaging.version import Version
 
-from lora_env.errors import Refusal
+from lora_env.errors import LoraEnvError, Refusal
 from lora_env.findings import Finding
 from lora_env.lockfile.model import LockedFile, LockedPackage
 from lora_env.resolve.asked import ADDED, ASKED, Ask, quoted
@@ -115,10 +116,24 @@ def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -
             rounds = Rounds(provider)
             pins = rounds.resolve(roots, most_rounds(roots)).mapping
     except resolvelib.ResolutionImpossible as error:
-        return explain(provider, [(cause.requirement, cause.parent) for cause in error.causes])
+        conflict = explain(provider, [(cause.requirement, cause.parent) for cause in error.causes])
+        return _second_opinion(provider, roots) or conflict
     except resolvelib.ResolutionTooDeep:
-        raise _given_up(provider, explain(provider, rounds.first_conflict.causes)) from None
+        given_up = _given_up(provider, explain(provider, rounds.first_conflict.causes))
+        if solution := _second_opinion(provider, roots):
+            return solution
+        raise given_up from None
     return _reachable(provider, roots, pins)
+
+
+def _second_opinion(provider: Provider, roots: list[Need]) -> Solution | None:
+    from lora_env.resolve.thorough import Thorough
+
+    # If it needs what cannot be had, the first answer stands.
+    with contextlib.suppress(resolvelib.ResolutionTooDeep, LoraEnvError):
+        if pins := Thorough(provider).pins(roots):
+            return _reachable(provider, roots, pins)
+    return None
 
 
 def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
