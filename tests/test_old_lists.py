@@ -104,6 +104,17 @@ def test_giving_up_names_the_first_conflict_with_the_users_lines(project, index)
     assert result.code == 1 and "daily 699.0 needs hub>1" in result.out
 
 
+def test_a_conflict_with_the_users_bound_walks_no_other_package(project, index):
+    for number in range(1, 60):
+        index.wheel("models", f"1.{number}")
+        index.wheel("ui", f"{number}.0", ["models>=2"])
+    index.sdist("models", "0.1")
+    index.publishes_metadata = True
+    result = project.run("lock", *CPU, "ui", "models<2")
+    assert result.code == 1 and "ui 59.0 needs models>=2" in result.out
+    assert not index.asked("models-0.1") and not index.asked("models-1.20-")
+
+
 def test_a_search_that_cannot_end_is_given_up(project, index):
     for number in range(1, 41):
         for name in range(20):

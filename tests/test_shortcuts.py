@@ -22,7 +22,7 @@ from lora_env.resolve.declared import Dependency, dependency_in
 from lora_env.resolve.once import Once
 from lora_env.resolve.provider import Need, Provider, needs_of
 from lora_env.resolve.rounds import Rounds
-from lora_env.resolve.thorough import Thorough
+from lora_env.resolve.thorough import disproof, missed_solution
 from lora_env.resolve.workers import Workers
 from lora_env.target import PLATFORMS
 
@@ -83,7 +83,7 @@ def test_the_descent_pins_what_resolvelibs_own_loop_would(monkeypatch, history):
 
     for seed in (*range(1500), 3741, 27149):  # In the last two an unpinned package comes to fit again.
         graph = Graph(seed)
-        if (pins := descent.Descent(graph).pins(graph.roots)) is not None:
+        if (pins := descent.Descent(graph).pins(graph.roots, 30)) is not None:
             answered += 1
             assert pins == Counting(graph).resolve(graph.roots, 10_000).mapping
             assert_meets(graph, pins)
@@ -95,7 +95,7 @@ def test_the_second_opinion_finds_what_resolvelib_finds_and_more():
     rescued = []
     for seed in (*range(1500), 2070, 33938, 80947, 112494, 143502):
         graph = Graph(seed)
-        if (pins := Thorough(graph).pins(graph.roots)) is not None:
+        if (pins := missed_solution(graph, graph.roots)) is not None:
             assert_meets(graph, pins)
         try:
             Rounds(graph).resolve(graph.roots, 10_000)
@@ -104,6 +104,14 @@ def test_the_second_opinion_finds_what_resolvelib_finds_and_more():
         else:
             assert pins is not None
     assert rescued == [2070, 33938, 80947, 112494, 143502]
+
+
+def test_a_quick_no_is_true_and_covers_most_cases():
+    graphs = [Graph(seed) for seed in range(3000)]
+    impossible = {graph for graph in graphs if missed_solution(graph, graph.roots) is None}
+    disproved = {graph for graph in graphs if disproof(graph, graph.roots)}
+    assert disproved <= impossible
+    assert len(disproved) > 0.8 * len(impossible) > 100
 
 
 NAMES = ["a", "A_b.c", "a-", "a[x]", "a [x, Y_z]", "a @ https://example.invalid/a;b.whl ", ""]

@@ -20,7 +20,6 @@ from lora_env.resolve.candidates import Candidate
 from lora_env.resolve.provider import Need, Provider
 from lora_env.resolve.rounds import Rounds, most_rounds
 
-_MOST_STEPS_BACK = 30
 _HISTORY = 300_000
 """Packages times rounds: how far a step back can go."""
 Criteria = dict[str, Criterion[Need, Candidate]]
@@ -49,18 +48,18 @@ class Descent(Rounds):
         self._witnesses: dict[str, tuple[object, Candidate | None]] = {}
         """For each package, its latest criterion and a candidate that meets it."""
 
-    def pins(self, roots: list[Need]) -> dict[str, Candidate] | None:
+    def pins(self, roots: list[Need], most_steps_back: int) -> dict[str, Candidate] | None:
         """None if it finds none, which proves nothing."""
         self._states = [State({}, {}, [])]
         try:
             for need in roots:
                 self._add_to_criteria(self.state.criteria, need, None)
             self._push_new_state()
-            return self._descend(most_rounds(roots))
+            return self._descend(most_rounds(roots), most_steps_back)
         except (RequirementsConflicted, ResolutionImpossible):
             return None
 
-    def _descend(self, rounds: int) -> dict[str, Candidate] | None:
+    def _descend(self, rounds: int, most_steps_back: int) -> dict[str, Candidate] | None:
         self._look_at_all()
         steps_back = 0
         for _ in range(rounds):
@@ -72,7 +71,7 @@ class Descent(Rounds):
             if failures := self._attempt_to_pin_criterion(name):
                 causes, steps_back = self._extract_causes(failures), steps_back + 1
                 self._save_rounds()
-                if steps_back > _MOST_STEPS_BACK or not self._backjump(causes):
+                if steps_back > most_steps_back or not self._backjump(causes):
                     return None
                 self.state.backtrack_causes[:] = causes
                 self._look_at_all()

@@ -22,6 +22,8 @@ from lora_env.resolve.rounds import Rounds, most_rounds
 from lora_env.resolve.sdists import SourceReader
 from lora_env.values import Struct, replace
 
+_FEW_STEPS_BACK, _MANY_STEPS_BACK = 2, 30
+
 
 class Solution(Struct, frozen=True):
     provider: Provider
@@ -110,30 +112,36 @@ def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -
     ]
     for need in roots:
         provider.look_ahead(need)
-    rounds: Rounds = (descent := Descent(provider))
     try:
-        if (pins := descent.pins(roots)) is None:
-            rounds = Rounds(provider)
-            pins = rounds.resolve(roots, most_rounds(roots)).mapping
-    except resolvelib.ResolutionImpossible as error:
-        conflict = explain(provider, [(cause.requirement, cause.parent) for cause in error.causes])
-        return _second_opinion(provider, roots) or conflict
+        pins = (rounds := Descent(provider)).pins(roots, _FEW_STEPS_BACK)
     except resolvelib.ResolutionTooDeep:
-        given_up = _given_up(provider, explain(provider, rounds.first_conflict.causes))
-        if solution := _second_opinion(provider, roots):
-            return solution
-        raise given_up from None
-    return _reachable(provider, roots, pins)
+        raise _given_up(provider, explain(provider, rounds.first_conflict.causes)) from None
+    outcome = _the_hard_way(provider, roots, rounds) if pins is None else pins
+    return outcome if isinstance(outcome, Conflict) else _reachable(provider, roots, outcome)
 
 
-def _second_opinion(provider: Provider, roots: list[Need]) -> Solution | None:
-    from lora_env.resolve.thorough import Thorough
+def _the_hard_way(
+    provider: Provider, roots: list[Need], rounds: Rounds
+) -> Mapping[str, Candidate] | Conflict:
+    """Each search starts afresh, with the metadata that the earlier ones read."""
+    from lora_env.resolve.thorough import disproof, missed_solution
 
-    # If it needs what cannot be had, the first answer stands.
-    with contextlib.suppress(resolvelib.ResolutionTooDeep, LoraEnvError):
-        if pins := Thorough(provider).pins(roots):
-            return _reachable(provider, roots, pins)
-    return None
+    failure: Conflict | Unsatisfied
+    try:
+        if causes := disproof(provider, roots):
+            return explain(provider, causes)
+        pins = (rounds := Descent(provider)).pins(roots, _MANY_STEPS_BACK)
+        return pins or (rounds := Rounds(provider)).resolve(roots, most_rounds(roots)).mapping
+    except resolvelib.ResolutionImpossible as error:
+        failure = explain(provider, [(cause.requirement, cause.parent) for cause in error.causes])
+    except resolvelib.ResolutionTooDeep:
+        failure = _given_up(provider, explain(provider, rounds.first_conflict.causes))
+    with contextlib.suppress(resolvelib.ResolutionTooDeep, LoraEnvError):  # Then the first answer stands.
+        if pins := missed_solution(provider, roots):
+            return pins
+    if isinstance(failure, Unsatisfied):
+        raise failure
+    return failure
 
 
 def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
