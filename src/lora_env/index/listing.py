@@ -5,14 +5,13 @@ The pages behind one trainer list some 60,000 files, of which the resolver wants
 
 from __future__ import annotations
 
-import contextlib
 import itertools
 import re
 import struct
 import threading
 import zlib
 from collections.abc import Callable, Iterable
-from functools import cache, cached_property, partial
+from functools import cache, cached_property, lru_cache, partial
 from typing import Any
 
 import msgspec
@@ -84,8 +83,8 @@ def grouped(body: bytes, content_type: str, url: str, project: str) -> tuple[Pag
         group.append(entry)
     by_order: dict[Any, tuple[str, list[bytes | msgspec.Raw]]] = {}
     for version in sorted(groups):
-        with contextlib.suppress(ValueError):
-            by_order.setdefault(_order(version or "0"), (version, []))[1].extend(groups[version])
+        if place := _order(version or "0"):
+            by_order.setdefault(place, (version, []))[1].extend(groups[version])
     versions, spans, parts, at = [], [], [], 0
     for order in sorted(by_order, reverse=True):
         version, entries = by_order[order]
@@ -96,9 +95,13 @@ def grouped(body: bytes, content_type: str, url: str, project: str) -> tuple[Pag
     return Page(url, versions, b"".join(spans)), parts
 
 
-def _order(text: str) -> tuple[object, ...]:
-    """It sorts as Version does, which takes five times as long over a plain `1.2.3`."""
-    version = None if _PLAIN.fullmatch(text) else Version(text)
+@lru_cache(10_000)
+def _order(text: str) -> tuple[object, ...] | None:
+    """It sorts as Version does, which takes five times as long over a plain `1.2.3`. None if it is none."""
+    try:
+        version = None if _PLAIN.fullmatch(text) else Version(text)
+    except ValueError:
+        return None
     numbers = list(version.release if version else map(int, text.split(".")))
     while numbers and not numbers[-1]:
         numbers.pop()
