@@ -6,6 +6,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
+from lora_env import one_core
 from lora_env.errors import OutsideError
 from lora_env.index.http import blocks_of
 from lora_env.index.listing import Page, grouped
@@ -15,7 +16,7 @@ if TYPE_CHECKING:
 
 _LARGEST_PAGE = 128 << 20
 _SMALL_PAGE = 300_000
-_PARSER = ThreadPoolExecutor(1)
+_PARSER = ThreadPoolExecutor(1, initializer=one_core.join)
 """Parsing holds the interpreter anyway, and each thread that did it would keep a large page's memory."""
 
 

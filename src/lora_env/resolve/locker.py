@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
+from lora_env import one_core
 from lora_env.credentials import redacted
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
@@ -75,7 +76,7 @@ class Locker(ExitStack):
         self._announce_once = cache(announce)
         self._judge = cache(partial(Judge, matrix))
         self._once = Once()
-        self.others = self.enter_context(closing(Workers(_TARGETS_AT_ONCE)))
+        self.others = self.enter_context(closing(Workers(_TARGETS_AT_ONCE, one_core.join)))
         """For further targets, which are begun if this one has to wait for the network."""
 
     @property

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from lora_env import one_core
 from lora_env.errors import UsageError
 from lora_env.index.metadata import Metadata
 from lora_env.index.pages import File
@@ -120,6 +121,7 @@ class SourceReader:
         self._cleanup.close()
 
     def _build(self, folder: Path, name: str) -> Metadata:
+        one_core.leave()
         self.announce(f"Running the build script of {name} to learn its dependencies")
         return build_metadata(folder, self.sources)
 

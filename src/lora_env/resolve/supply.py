@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from urllib.parse import urljoin, urlsplit
 
+from lora_env import one_core
 from lora_env.errors import OutsideError
 from lora_env.index.client import PAGES
 from lora_env.index.metadata import Metadata
@@ -23,7 +24,7 @@ class Supply:
     def __init__(self, matrix: Matrix, sources: Sources) -> None:
         self.matrix = matrix
         self.sources = sources
-        self._workers = Workers(_THREADS)
+        self._workers = Workers(_THREADS, one_core.join)
         sources.http.before_request.append(self._workers.start)
         self._once = Once()
         self.guesses: dict[Hashable, object] = {}

@@ -13,7 +13,9 @@ class Workers:
     Work waits for `start`: while the cache has every answer, doing it ahead only does it twice.
     """
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most: int, prepare: Callable[[], None] = lambda: None) -> None:
+        """`prepare` is each thread's first work."""
+        self._prepare = prepare
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._unstarted = most
         self._is_started = self._is_closed = False
@@ -38,6 +40,7 @@ class Workers:
             threading.Thread(target=self._work, daemon=True).start()
 
     def _work(self) -> None:
+        self._prepare()
         while (work := self._queue.get()) and not self._is_closed:
             self._hire()
             try:
