@@ -171,7 +171,7 @@ def main() -> None:
                 if where.startswith(arguments.only):
                     bench = Bench(Path(scratch, str(number)), arguments.trainer, more, index)
                     for pair in pairs(bench):
-                        print(bench.row(pair, where, arguments.runs), flush=True)
+                        print(bench.row(pair, where.removeprefix("installing "), arguments.runs), flush=True)
 
 
 if __name__ == "__main__":
