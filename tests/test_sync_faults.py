@@ -288,6 +288,42 @@ def test_a_disk_that_fills_up(updating):
     ok(updating.sync())
 
 
+# Runs a command with a 4 MB disk, which only it can see, at the folder given and with so many bytes left.
+ON_SMALL_DISK = """
+import os, pathlib, subprocess, sys
+folder, left, *command = sys.argv[1:]
+subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "none", folder], check=True)
+pathlib.Path(folder, "filler").write_bytes(bytes((4 << 20) - int(left)))
+os.chdir(os.getcwd())
+os.execv(command[0], command)
+"""
+
+
+def on_small_disk(project, folder, left, *command, **variables):
+    folder.mkdir(exist_ok=True)
+    start = ("unshare", "--map-root-user", "--mount", sys.executable, "-c", ON_SMALL_DISK, folder, str(left))
+    if not shutil.which("unshare") or call(project, *start, sys.executable, "-V").code:
+        pytest.skip("needs a mount namespace")
+    return call(project, *start, sys.executable, "-m", "lora_env", *command, **variables)
+
+
+@pytest.mark.parametrize("left", [0, 300_000], ids=["before the download", "in the download"])
+def test_a_disk_that_uv_fills_is_named_and_nothing_is_fetched_again(updating, index, tmp_path, left):
+    small = tmp_path / "small disk"
+    variables = {"UV_CACHE_DIR": str(small), "LORA_ENV_NO_SPACE_CHECK": "1"}
+    result = on_small_disk(updating, small, left, "sync", "--json", **variables)
+    assert (result.code, result.ids(), is_as_it_was(updating)) == (3, {"disk"}, True), result.err
+    assert "small disk" in result.out + result.err and "Going on" not in result.err
+    assert len(index.asked(BIG)) == bool(left)
+    ok(updating.sync())
+
+
+def test_a_write_to_a_full_disk_says_where_there_is_no_room(updating):
+    result = on_small_disk(updating, updating.root, 0, "lock", "--json", "--backend", "cpu", "small")
+    assert (result.code, result.ids()) == (3, {"disk"}), result.err
+    assert f"0 kB free in {updating.root}" in result.json["details"]
+
+
 def obey_permissions():
     """Root gives up, for the command that it starts, its right to write anywhere."""
     drop_capability, dac_override = 24, 1

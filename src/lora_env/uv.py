@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import subprocess
 import sys
@@ -9,7 +10,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from lora_env.errors import OutsideError
-from lora_env.text import as_command
+from lora_env.text import as_command, without_credentials
 
 # Each of these would aim uv at another environment, or change which packages a lock installs.
 _NOT_INHERITED = (
@@ -25,6 +26,8 @@ _NOT_INHERITED = (
     "UV_VENV_SEED",
     "VIRTUAL_ENV",
 )
+# Windows has numbers of its own: ERROR_DISK_FULL and ERROR_HANDLE_DISK_FULL.
+_DISK_FULL = (112, 39) if os.name == "nt" else (errno.ENOSPC, errno.EDQUOT)
 
 
 quiet = False
@@ -51,14 +54,25 @@ def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
     inherited = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
     if cache := inherited.get("UV_CACHE_DIR"):
         inherited["UV_CACHE_DIR"] = str(Path(cache).absolute())  # uv runs in a scratch folder.
-    return {**inherited, "UV_PREVIEW_FEATURES": "pylock", **(extra or {})}
+    return {**inherited, "UV_PREVIEW_FEATURES": "pylock", "UV_NO_WRAP": "1", **(extra or {})}
+
+
+def _says_disk_is_full(output: str) -> bool:
+    """By uv's or a build's error number, since the words are in the user's language."""
+    marks = (*(f"(os error {number})" for number in _DISK_FULL), f"[Errno {errno.ENOSPC}]")
+    return any(mark in output for mark in marks)
+
+
+def _full_disk(details: Sequence[str] = ()) -> OutsideError:
+    fix = "Free some space where uv could not write, then run the command again."
+    return OutsideError("a disk filled up while uv was running", fix, id="disk", details=details)
 
 
 def capture(
     *arguments: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Run uv quietly and return what it printed."""
-    return subprocess.run(
+    """Run uv quietly and return what it printed. A full disk is raised, since no retry would get further."""
+    done = subprocess.run(
         _command(arguments),
         input="",
         capture_output=True,
@@ -68,16 +82,42 @@ def capture(
         env=_environment({"NO_COLOR": "1", **(env or {})}),
         check=False,
     )
+    if done.returncode and _says_disk_is_full(done.stderr):
+        raise _full_disk(without_credentials(done.stderr).splitlines()[-15:])
+    return done
 
 
-def show(*arguments: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None) -> bool:
-    """Run uv with its progress on standard error, and say whether it succeeded."""
+def show(
+    *arguments: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None, bars: bool = True
+) -> bool:
+    """Run uv with its output on standard error, and say whether it succeeded.
+
+    A full disk is raised, unless uv has a terminal to itself for its progress `bars`.
+    """
     sys.stderr.flush()
     command = _command(["--quiet", *arguments] if quiet else arguments)
-    done = subprocess.run(
-        command, stdin=subprocess.DEVNULL, stdout=2, cwd=cwd, env=_environment(env), check=False
-    )
-    return done.returncode == 0
+    output = 2 if bars and not quiet and os.isatty(2) else subprocess.PIPE
+    is_full = False
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        stdout=output,
+        stderr=subprocess.STDOUT,
+        cwd=cwd,
+        env=_environment(env),
+    ) as process:
+        try:
+            for line in process.stdout or ():
+                is_full = is_full or _says_disk_is_full(line.decode("ascii", "replace"))
+                while line:
+                    line = line[os.write(2, line) :]
+            process.wait()
+        except BaseException:
+            process.kill()
+            raise
+    if process.returncode and is_full:
+        raise _full_disk()
+    return process.returncode == 0
 
 
 def venv_python(venv: Path) -> Path:

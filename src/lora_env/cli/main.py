@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import errno
 import importlib
 import io
 import os
@@ -41,6 +42,17 @@ def _set_loudness(arguments: argparse.Namespace, report: Report) -> None:
             logging.getLogger(name).addHandler(Handler())
 
 
+def _disk_error(error: OSError) -> OutsideError:
+    message = (f"{error.filename}: " if error.filename else "") + str(error.strerror or error)
+    if error.errno == errno.ENOSPC:
+        from lora_env.install.space import free_where_we_write
+
+        fix = "Free some space, then run the command again."
+        return OutsideError(message, fix, id="disk", details=free_where_we_write())
+    fix = "Check the path, its permissions and the free space, then run the command again."
+    return OutsideError(message, fix, id="disk")
+
+
 def main(argv: list[str] | None = None, recording: Recording | None = None) -> int:
     argv = sys.argv[1:] if argv is None else argv
     for stream in (sys.stdout, sys.stderr):
@@ -63,9 +75,7 @@ def main(argv: list[str] | None = None, recording: Recording | None = None) -> i
         except BrokenPipeError:
             raise
         except OSError as error:
-            where = f"{error.filename}: " if error.filename else ""
-            fix = "Check the path, its permissions and the free space, then run the command again."
-            report.fail(OutsideError(f"{where}{error.strerror or error}", fix, id="disk"))
+            report.fail(_disk_error(error))
         except KeyboardInterrupt:
             report.add(
                 [Finding("interrupted", "error", (), "interrupted", "Run the command again.")], sys.stderr

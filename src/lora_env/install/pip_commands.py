@@ -26,7 +26,7 @@ class UvPip(Struct, frozen=True):
         command = ("pip", verb, "--python", self.python, *(["--offline"] if self.offline else []), *arguments)
         if quiet:
             return uv.capture(*command, cwd=self.scratch, env=env).returncode == 0
-        return uv.show(*command, cwd=self.scratch, env=env)
+        return uv.show(*command, cwd=self.scratch, env=env, bars=verb == "install" and not self.offline)
 
     def install(
         self,

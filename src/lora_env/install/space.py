@@ -5,9 +5,11 @@ from __future__ import annotations
 import os
 import shutil
 from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 
 from lora_env.errors import OutsideError
+from lora_env.files import cache_dir
 from lora_env.text import size_in_words
 
 VARIABLE = "LORA_ENV_NO_SPACE_CHECK"
@@ -29,10 +31,25 @@ def has_room(folder: Path, size: float) -> bool:
     return bool(os.environ.get(VARIABLE)) or not usage.total or usage.free >= size
 
 
+def _free(folder: Path) -> str:
+    return size_in_words(shutil.disk_usage(_existing(folder.absolute())).free)
+
+
+def free_where_we_write() -> list[str]:
+    """For a failed write, which does not say where it went."""
+    import tempfile
+
+    lines = []
+    for place in (Path.cwd, cache_dir, tempfile.gettempdir):
+        with suppress(OSError):
+            lines.append(f"{_free(Path(place()))} free in {place()}")
+    return lines
+
+
 def require_room(needs: Iterable[tuple[Path, float]], advice: str = "") -> None:
     for folder, size in needs:
         if not has_room(folder, size):
-            free = size_in_words(shutil.disk_usage(_existing(folder.absolute())).free)
+            free = _free(folder)
             raise OutsideError(
                 f"about {size_in_words(int(size))} is needed in {folder}, whose disk has {free} free",
                 f"Free some space{advice}. To try anyway, set {VARIABLE}=1.",
