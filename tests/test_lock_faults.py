@@ -181,6 +181,15 @@ def test_a_full_disk(growing):
     assert [path.read_bytes() for path in (growing.root / "lockfiles").iterdir()] == [before]
 
 
+def test_a_build_that_fills_the_disk_does_not_lock_an_older_version(project, index):
+    index.wheel("a1", "1.0")
+    index.sdist(
+        "a1", "2.0", backend_code="import errno, os\nraise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))"
+    )
+    result = project.lock(*CPU, "a1")
+    assert (result.code, result.ids(), project.lockfiles) == (3, {"disk"}, [])
+
+
 def test_a_cache_that_cannot_be_written_costs_nothing(growing):
     growing.environment["LORA_ENV_CACHE_DIR"] = str(growing.write("../a file", "") / "cache")
     assert growing.lock(*CPU).packages == WHOLE

@@ -10,6 +10,7 @@ from pytest_httpserver import HTTPServer
 from driver import A100, LINUX
 from fake_index import FakeIndex, metadata_text, project_files, wheel_bytes
 from lora_env.resolve.plain_setup import plain_setup
+from small_disk import on_small_disk
 
 SECRET = "s3cr3t-t0ken"
 
@@ -337,3 +338,10 @@ def test_a_private_certificate_authority(project, tmp_path):
         project.environment["PIP_CERT"] = str(tmp_path / "ours.pem")
         assert project.lock("--gpu", "cpu").packages == {"ours": "1.0"}
         assert project.sync().code == 0
+
+
+def test_a_checkout_that_fills_the_disk_is_not_blamed_on_the_network(project, tmp_path):
+    commit(repository := tmp_path / "repository", {"data": "x" * 10**6})
+    small, line = tmp_path / "small disk", f"a1 @ git+{repository.as_uri()}"
+    result = on_small_disk(project, small, 300_000, "lock", "--json", *A100, line, TMPDIR=str(small))
+    assert (result.code, result.ids(), "while git" in result.out) == (3, {"disk"}, True), result.out

@@ -15,6 +15,7 @@ from werkzeug import Response
 from fake_index import FakeIndex
 from installing import TOOL, Runtime, call, edit_lock, lock, new_venv, ok, uv, versions_in
 from lora_env.values import replace
+from small_disk import on_small_disk
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX's signals, limits or permissions")
 BIG = "big-1.0-py3-none-any.whl"
@@ -286,25 +287,6 @@ def test_a_disk_that_fills_up(updating):
     err = process.communicate()[1]
     assert (process.returncode, "error[disk]" in err, is_as_it_was(updating)) == (3, True, True), err
     ok(updating.sync())
-
-
-# Runs a command with a 4 MB disk, which only it can see, at the folder given and with so many bytes left.
-ON_SMALL_DISK = """
-import os, pathlib, subprocess, sys
-folder, left, *command = sys.argv[1:]
-subprocess.run(["mount", "-t", "tmpfs", "-o", "size=4m", "none", folder], check=True)
-pathlib.Path(folder, "filler").write_bytes(bytes((4 << 20) - int(left)))
-os.chdir(os.getcwd())
-os.execv(command[0], command)
-"""
-
-
-def on_small_disk(project, folder, left, *command, **variables):
-    folder.mkdir(exist_ok=True)
-    start = ("unshare", "--map-root-user", "--mount", sys.executable, "-c", ON_SMALL_DISK, folder, str(left))
-    if not shutil.which("unshare") or call(project, *start, sys.executable, "-V").code:
-        pytest.skip("needs a mount namespace")
-    return call(project, *start, sys.executable, "-m", "lora_env", *command, **variables)
 
 
 @pytest.mark.parametrize("left", [0, 300_000], ids=["before the download", "in the download"])

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-import errno
 import os
 import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
+from lora_env import full_disk
 from lora_env.errors import OutsideError
-from lora_env.text import as_command, without_credentials
+from lora_env.text import as_command
 
 # Each of these would aim uv at another environment, or change which packages a lock installs.
 _NOT_INHERITED = (
@@ -26,8 +26,6 @@ _NOT_INHERITED = (
     "UV_VENV_SEED",
     "VIRTUAL_ENV",
 )
-# Windows has numbers of its own: ERROR_DISK_FULL and ERROR_HANDLE_DISK_FULL.
-_DISK_FULL = (112, 39) if os.name == "nt" else (errno.ENOSPC, errno.EDQUOT)
 
 
 quiet = False
@@ -57,17 +55,6 @@ def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
     return {**inherited, "UV_PREVIEW_FEATURES": "pylock", "UV_NO_WRAP": "1", **(extra or {})}
 
 
-def _says_disk_is_full(output: str) -> bool:
-    """By uv's or a build's error number, since the words are in the user's language."""
-    marks = (*(f"(os error {number})" for number in _DISK_FULL), f"[Errno {errno.ENOSPC}]")
-    return any(mark in output for mark in marks)
-
-
-def _full_disk(details: Sequence[str] = ()) -> OutsideError:
-    fix = "Free some space where uv could not write, then run the command again."
-    return OutsideError("a disk filled up while uv was running", fix, id="disk", details=details)
-
-
 def capture(
     *arguments: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
@@ -82,8 +69,8 @@ def capture(
         env=_environment({"NO_COLOR": "1", **(env or {})}),
         check=False,
     )
-    if done.returncode and _says_disk_is_full(done.stderr):
-        raise _full_disk(without_credentials(done.stderr).splitlines()[-15:])
+    if done.returncode and full_disk.is_said_in(done.stderr):
+        raise full_disk.error("uv", done.stderr)
     return done
 
 
@@ -103,20 +90,21 @@ def show(
         stdin=subprocess.DEVNULL,
         stdout=output,
         stderr=subprocess.STDOUT,
+        encoding="utf-8",
+        errors="replace",
         cwd=cwd,
         env=_environment(env),
     ) as process:
         try:
             for line in process.stdout or ():
-                is_full = is_full or _says_disk_is_full(line.decode("ascii", "replace"))
-                while line:
-                    line = line[os.write(2, line) :]
+                is_full = is_full or full_disk.is_said_in(line)
+                print(line, end="", file=sys.stderr, flush=True)
             process.wait()
         except BaseException:
             process.kill()
             raise
     if process.returncode and is_full:
-        raise _full_disk()
+        raise full_disk.error("uv")
     return process.returncode == 0
 
 

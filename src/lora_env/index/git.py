@@ -10,6 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
+from lora_env import full_disk
 from lora_env.errors import OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.index.http import Http
@@ -68,6 +69,8 @@ def check_out(repository: str, revision: str, http: Http, folder: Path) -> str:
             errors="replace",
             check=False,
         )
+        if done.returncode and full_disk.is_said_in(done.stderr):
+            raise full_disk.error("git", done.stderr)
         if done.returncode and must:
             fix = "Check the address, the connection and your access to it."
             details = done.stderr.splitlines()[-5:]

@@ -9,7 +9,7 @@ import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
-from lora_env import uv
+from lora_env import full_disk, uv
 from lora_env.errors import OutsideError
 from lora_env.index.metadata import Metadata, parse_metadata
 from lora_env.index.sources import Sources
@@ -75,7 +75,10 @@ def _run_hook(
     except subprocess.TimeoutExpired:
         raise BuildFailed(f"its build did not answer in {_BUILD_SECONDS} seconds") from None
     if done.returncode:
-        last = done.stdout.decode("utf-8", "replace").strip().splitlines()[-1:]
+        output = done.stdout.decode("utf-8", "replace")
+        if full_disk.is_said_in(output):  # No fault of this version's, so no reason to lock another.
+            raise full_disk.error("a build", output)
+        last = output.strip().splitlines()[-1:]
         raise BuildFailed(f"its build failed: {''.join(last).strip()}")
 
 
@@ -99,6 +102,8 @@ def build_metadata(folder: Path, sources: Sources) -> Metadata:
                 environment.install(more)
                 written = Path(builder.metadata_path(Path(temporary, "again")), "METADATA")
         except build.BuildBackendException as error:
+            if isinstance(error.exception, OutsideError):
+                raise error.exception from None
             raise BuildFailed(str(error.exception)) from None
         except build.BuildException as error:
             raise BuildFailed(str(error)) from None
