@@ -6,7 +6,7 @@ import errno
 import os
 
 from lora_env.errors import OutsideError
-from lora_env.text import without_credentials
+from lora_env.text import last_lines
 
 # Windows has numbers of its own: ERROR_DISK_FULL and ERROR_HANDLE_DISK_FULL.
 _NUMBERS = (112, 39) if os.name == "nt" else (errno.ENOSPC, errno.EDQUOT)
@@ -28,5 +28,5 @@ def error(program: str, output: str = "") -> OutsideError:
         f"a disk filled up while {program} was running",
         "Free some space where it could not write, then run the command again.",
         id="disk",
-        details=without_credentials(output).splitlines()[-15:],
+        details=last_lines(output),
     )

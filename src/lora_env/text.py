@@ -9,6 +9,11 @@ def without_credentials(text: str) -> str:
     return re.sub(r"(?<=://)[^/\s]*@", "", text)
 
 
+def last_lines(output: str) -> list[str]:
+    """The end of what a failed program printed, fit to be shown."""
+    return without_credentials(output).splitlines()[-15:]
+
+
 def printable(text: str) -> str:
     """With control characters spelled out, so that a stranger's text cannot drive the terminal."""
     return re.sub(

@@ -52,6 +52,7 @@ def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
     inherited = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
     if cache := inherited.get("UV_CACHE_DIR"):
         inherited["UV_CACHE_DIR"] = str(Path(cache).absolute())  # uv runs in a scratch folder.
+    # Wrapping would split the paths in uv's errors, and the marks that `full_disk` looks for.
     return {**inherited, "UV_PREVIEW_FEATURES": "pylock", "UV_NO_WRAP": "1", **(extra or {})}
 
 

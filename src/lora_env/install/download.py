@@ -31,7 +31,7 @@ from lora_env.lockfile.model import GIT, LOCAL, Lock, LockedPackage
 from lora_env.matrix.load import Matrix
 from lora_env.platforms import BASELINE_GLIBC, MACOS, tag_ranks
 from lora_env.target import Target
-from lora_env.text import size_in_words, without_credentials
+from lora_env.text import last_lines, size_in_words
 from lora_env.values import Struct, field
 
 
@@ -177,7 +177,7 @@ class Download(Struct):
             raise OutsideError(
                 f"the wheels that {purpose} needs cannot be found for {target.platform}",
                 "See uv's message. What was downloaded is kept.",
-                details=without_credentials(done.stderr).splitlines()[-15:],
+                details=last_lines(done.stderr),
             )
         for name, version in re.findall(r"^([\w.-]+)==(\S+)", done.stdout, re.MULTILINE):
             file = self._wheel(name, Version(version), purpose)

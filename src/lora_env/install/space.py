@@ -42,7 +42,8 @@ def free_where_we_write() -> list[str]:
     lines = []
     for place in (Path.cwd, cache_dir, tempfile.gettempdir):
         with suppress(OSError):
-            lines.append(f"{_free(Path(place()))} free in {place()}")
+            folder = Path(place())
+            lines.append(f"{_free(folder)} free in {folder}")
     return lines
 
 

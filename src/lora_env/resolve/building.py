@@ -13,7 +13,7 @@ from lora_env import full_disk, uv
 from lora_env.errors import OutsideError
 from lora_env.index.metadata import Metadata, parse_metadata
 from lora_env.index.sources import Sources
-from lora_env.text import without_credentials
+from lora_env.text import last_lines
 
 _BUILD_SECONDS = 600
 
@@ -38,7 +38,7 @@ class _BuildEnvironment:
     def _uv(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
         done = uv.capture(*arguments, cwd=self._folder, env=env)
         if done.returncode:
-            details = without_credentials(done.stderr).splitlines()[-15:]
+            details = last_lines(done.stderr)
             if "No solution found" in done.stderr and not self._sources.http.offline:
                 raise BuildFailed("its build requirements cannot be met: " + " ".join(details))
             raise OutsideError(
