@@ -4,9 +4,9 @@ import pytest
 from hypothesis import settings
 from pytest_httpserver import HTTPServer
 
-from driver import Project
-from fake_index import FakeIndex
 from lora_env.matrix.load import load_matrix
+from support.driver import Project
+from support.fake_index import FakeIndex
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")

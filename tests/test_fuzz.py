@@ -11,20 +11,20 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
+from test_projects import PYPROJECT
 
-from driver import CHECKOUT
-from lora_env.diagnose.pastes import facts_in, read_paste
+from lora_env.environment.package_lists import facts_in, read_paste
 from lora_env.errors import UsageError
 from lora_env.index.listing import Listing, Shelf, grouped
 from lora_env.lockfile.format import dumps, loads
 from lora_env.matrix.judge import Judge
 from lora_env.project.inputs import Recipe, gather
-from lora_env.project.settings import TargetWish, load_settings
+from lora_env.project.settings import load_settings
 from lora_env.resolve.staleness import refresh_command
 from lora_env.tables import Table
-from lora_env.target import Target
+from lora_env.target import Target, TargetWish
 from lora_env.values import replace
-from test_projects import PYPROJECT
+from support.driver import CHECKOUT
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "150")))
 ODD = [

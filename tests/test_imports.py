@@ -2,7 +2,7 @@
 
 import ast
 
-from driver import CHECKOUT
+from support.driver import CHECKOUT
 
 SOURCE = CHECKOUT / "src" / "lora_env"
 LAYERS = [

@@ -9,10 +9,8 @@ import pytest
 import tomlkit
 from packaging.version import Version
 
-from driver import A100, CHECKOUT, LINUX, SHARED
-from fake_index import metadata_text, wheel_bytes
 from lora_env import uv
-from lora_env.curate.builds import read_build
+from lora_env.curate.derive.builds import read_build
 from lora_env.index.cache import Cache
 from lora_env.index.client import Index
 from lora_env.index.http import Http
@@ -21,6 +19,8 @@ from lora_env.index.releases import releases_of
 from lora_env.lockfile.folder import LockFolder
 from lora_env.platforms import tag_ranks
 from lora_env.target import Target
+from support.driver import A100, CHECKOUT, LINUX, SHARED
+from support.fake_index import metadata_text, wheel_bytes
 
 pytestmark = pytest.mark.live
 

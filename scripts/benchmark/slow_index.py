@@ -12,13 +12,13 @@ import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
+from lora_env.distributions.metadata import wheel_metadata_text
 from lora_env.errors import LoraEnvError
 from lora_env.files import write_atomically
 from lora_env.index.cache import Cache
 from lora_env.index.client import Index
 from lora_env.index.http import Http
 from lora_env.index.location import default_index_url
-from lora_env.index.metadata import wheel_metadata_text
 
 LATENCY = 0.05
 JSON = "application/vnd.pypi.simple.v1+json"

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from lora_env.values import Struct
+from lora_env.values import Struct, asdict, replace
 
 OSES = ("linux", "windows", "macos")
 PLATFORMS = ("linux-x86_64", "linux-aarch64", "windows-x86_64", "macos-arm64", "macos-x86_64")
@@ -40,6 +40,26 @@ class Target(Struct, frozen=True, kw_only=True):
     def __str__(self) -> str:
         card = self.gpu_names or ("no GPU" if self.backend == "cpu" else self.backend)
         return f"{card}, {self.os} {self.arch}, Python {self.python}"
+
+
+class TargetWish(Struct, frozen=True, kw_only=True):
+    """A target as far as the user has described it."""
+
+    gpus: tuple[str, ...] = ()
+    backend: str = ""
+    os: str = ""
+    arch: str = ""
+    python: str = ""
+    driver: str = ""
+    zluda: str = ""
+
+    def over(self, other: TargetWish) -> TargetWish:
+        """This wish, completed from `other`, whose backend and driver count only for its own GPUs."""
+        if self.gpus and other.gpus and self.gpus != other.gpus:
+            other = replace(other, backend="", driver="", zluda="")
+        if self.backend == "cpu":
+            other = replace(other, gpus=(), driver="", zluda="")
+        return replace(other, **{key: value for key, value in asdict(self).items() if value})
 
 
 def normalise_arch(os: str, arch: str) -> str:

@@ -1,1 +1,1 @@
-"""One module per command: parse, call, print."""
+"""The command line: it turns arguments into a request, calls an operation and prints the result."""

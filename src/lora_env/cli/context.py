@@ -13,7 +13,8 @@ from lora_env.cli.report import Report
 from lora_env.files import relative_to
 from lora_env.machine.detect import Machine, detect
 from lora_env.matrix.load import Matrix, load_matrix
-from lora_env.project.settings import Settings, TargetWish, load_settings
+from lora_env.project.settings import Settings, load_settings
+from lora_env.target import TargetWish
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources

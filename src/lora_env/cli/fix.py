@@ -6,17 +6,17 @@ import sys
 from pathlib import Path
 
 from lora_env.cli import summary
-from lora_env.cli.check import Checked, check_environment
+from lora_env.cli.commands.check import Checked, check_environment
 from lora_env.cli.context import Context, shown
-from lora_env.diagnose.apply import apply_repair, runnable_python
-from lora_env.diagnose.environments import Environment
-from lora_env.diagnose.repair import Planner, Repair
-from lora_env.diagnose.verdict import judge_for
+from lora_env.environment.environments import Environment
+from lora_env.environment.probes.import_test import try_imports
 from lora_env.errors import LoraEnvError, Refusal
 from lora_env.findings import Finding, errors_in
-from lora_env.install.imports import try_imports
-from lora_env.project.settings import TargetWish
+from lora_env.operations.verdict import judge_for
+from lora_env.repair.apply import apply_repair, runnable_python
+from lora_env.repair.planner import Planner, Repair
 from lora_env.resolve.locker import Locker
+from lora_env.target import TargetWish
 
 
 def fix(context: Context, environment: Environment, wish: TargetWish, before: Checked) -> Checked:

@@ -9,10 +9,10 @@ from lora_env.cli.context import Context, shown
 from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.folder import LockFolder
 from lora_env.lockfile.model import Lock
+from lora_env.machine.targets import Aim
 from lora_env.matrix.judge import Judge
 from lora_env.project.inputs import Recipe
 from lora_env.resolve.staleness import inputs_of, staleness
-from lora_env.resolve.targets import Aim
 from lora_env.target import Target
 from lora_env.values import replace
 

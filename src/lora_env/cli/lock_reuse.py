@@ -8,12 +8,11 @@ from pathlib import Path
 from packaging.version import Version
 
 from lora_env.cli.context import Context
-from lora_env.diagnose.environments import Environment
-from lora_env.diagnose.installed import read_environment
+from lora_env.environment.environments import Environment
+from lora_env.environment.installed import read_environment
 from lora_env.errors import UsageError
 from lora_env.machine.host import host_os, host_python
-from lora_env.project.settings import TargetWish
-from lora_env.target import Target
+from lora_env.target import Target, TargetWish
 from lora_env.values import replace
 
 

@@ -45,7 +45,7 @@ def _set_loudness(arguments: argparse.Namespace, report: Report) -> None:
 def _disk_error(error: OSError) -> OutsideError:
     message = (f"{error.filename}: " if error.filename else "") + str(error.strerror or error)
     if error.errno == errno.ENOSPC:
-        from lora_env.install.space import free_where_we_write
+        from lora_env.install.packages.space import free_where_we_write
 
         fix = "Free some space, then run the command again."
         return OutsideError(message, fix, id="disk", details=free_where_we_write())
@@ -69,7 +69,9 @@ def main(argv: list[str] | None = None, recording: Recording | None = None) -> i
         try:
             arguments = parse(argv or ["--help"])
             _set_loudness(arguments, report)
-            importlib.import_module(f"lora_env.cli.{arguments.command}").run(arguments, report)
+            importlib.import_module(f"lora_env.cli.commands.{arguments.command.replace('_', '.')}").run(
+                arguments, report
+            )
         except LoraEnvError as error:
             report.fail(error)
         except BrokenPipeError:

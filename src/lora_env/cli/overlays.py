@@ -11,7 +11,7 @@ def overlay_folder(text: str, base: Path, *, offline: bool = False) -> Path:
     """A folder as seen from `base`, or the unpacked copy of an archive's URL."""
     if "://" not in text:
         return base / text
-    from lora_env.index.archives import archived_matrix
+    from lora_env.index.matrix_archives import archived_matrix
 
     return archived_matrix(text, offline=offline)
 

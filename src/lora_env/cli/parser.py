@@ -7,7 +7,7 @@ import os
 from typing import Any, NoReturn
 
 from lora_env import __version__
-from lora_env.cli.grammar import common, locking
+from lora_env.cli.options import common, locking
 from lora_env.errors import UsageError
 
 
@@ -37,7 +37,7 @@ def _add(subparsers: Any, commands: common.Commands, prefix: str = "") -> dict[s
 
 
 def _matrix(parser: argparse.ArgumentParser) -> None:
-    from lora_env.cli.grammar import matrix_reading, matrix_writing
+    from lora_env.cli.options import matrix_reading, matrix_writing
 
     parser.epilog = "Example: lora-env matrix list --gpu 4090"
     commands = {**matrix_reading.COMMANDS, **matrix_writing.COMMANDS}
@@ -45,7 +45,7 @@ def _matrix(parser: argparse.ArgumentParser) -> None:
 
 
 def _all_commands() -> common.Commands:
-    from lora_env.cli.grammar import diagnosing, installing, upkeep
+    from lora_env.cli.options import diagnosing, installing, upkeep
 
     return {
         **locking.COMMANDS,

@@ -12,7 +12,7 @@ from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import EVIDENCE
-from lora_env.resolve.asked import ADDED, ASKED
+from lora_env.resolve.root_requirements import ADDED, ASKED
 from lora_env.text import counted, size_in_words
 
 

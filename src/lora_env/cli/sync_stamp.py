@@ -11,9 +11,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 
 from lora_env.cli.report import Report
+from lora_env.environment.venvs import Venv
 from lora_env.findings import Finding, errors_in
 from lora_env.install.selection import Fit
-from lora_env.install.venvs import Venv
 from lora_env.install.watching import Watch
 
 

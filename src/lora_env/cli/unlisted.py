@@ -6,16 +6,16 @@ from collections.abc import Callable, Sequence
 from contextlib import closing
 
 from lora_env.cli.context import Context
-from lora_env.curate.builds import WheelReader
-from lora_env.curate.plan import Plan
-from lora_env.curate.unlisted import Extension
+from lora_env.curate.derive.builds import WheelReader
+from lora_env.curate.derive.plan import Plan
+from lora_env.curate.write.unlisted import Extension
 from lora_env.index.sources import Sources
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.platforms import applies
-from lora_env.resolve.asked import Ask, merge
+from lora_env.resolve.fetch.fetcher import Supply
 from lora_env.resolve.locker import Request
-from lora_env.resolve.supply import Supply
+from lora_env.resolve.root_requirements import Ask, merge
 from lora_env.target import numbers
 
 

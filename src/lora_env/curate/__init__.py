@@ -1,1 +1,1 @@
-"""Write matrix rows from the bytes of published wheels."""
+"""All work on the matrix itself: deriving, writing, verifying, linting, querying and publishing it."""

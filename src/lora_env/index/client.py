@@ -15,16 +15,12 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from lora_env.credentials import redacted
+from lora_env.distributions.metadata import LARGEST_METADATA, Metadata, parse_metadata
 from lora_env.errors import OutsideError
 from lora_env.files import path_of
 from lora_env.index.cache import Cache
 from lora_env.index.http import DAMAGED, Http, blocks_of
 from lora_env.index.listing import Listing, Page, Shelf
-from lora_env.index.metadata import (
-    LARGEST_METADATA,
-    Metadata,
-    parse_metadata,
-)
 from lora_env.index.pages import ACCEPT, File
 from lora_env.index.releases import Release
 from lora_env.values import asdict, replace

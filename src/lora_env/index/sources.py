@@ -64,7 +64,7 @@ class Sources:
         if kind == "index":
             missing = _MISSING_IN_A_BUCKET if flavour_of_index(url) else (404, 410)
             return Index(lambda: checked_url(url), self.http, self.cache, missing=missing)
-        from lora_env.index.links import Links, OneFile
+        from lora_env.index.find_links import Links, OneFile
 
         url = url if url.startswith("file:") else checked_url(url)
         return (Links if kind == "links" else OneFile)(url, self.http, self.cache)

@@ -11,7 +11,7 @@ import struct
 import zlib
 from typing import IO
 
-from lora_env.index.metadata import LARGEST_METADATA
+from lora_env.distributions.metadata import LARGEST_METADATA
 
 _ENTRY = struct.Struct("<4s6xH4xIIIHHH8xI")
 _LOCAL = struct.Struct("<4s22xHH")

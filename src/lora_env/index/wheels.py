@@ -8,10 +8,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO
 
+from lora_env.distributions.metadata import LARGEST_METADATA, wheel_metadata_text
 from lora_env.errors import OutsideError
 from lora_env.files import path_of
 from lora_env.index.http import DAMAGED, Http
-from lora_env.index.metadata import LARGEST_METADATA, wheel_metadata_text
 from lora_env.index.pages import File
 from lora_env.index.remote_zip import FIRST_RANGE, open_remote
 from lora_env.index.wheel_tail import metadata_from_tail

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
+from lora_env.environment.venvs import Installed, Venv
 from lora_env.errors import UsageError
-from lora_env.install.venvs import Installed, Venv
 from lora_env.lockfile.model import LOCAL, Lock, LockedPackage
 from lora_env.matrix.judge import TORCH
 from lora_env.project.local import folder_digest

@@ -14,8 +14,7 @@ from lora_env.machine.detect import DetectedGpu, Machine
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
-from lora_env.project.settings import TargetWish
-from lora_env.target import Gpu
+from lora_env.target import Gpu, TargetWish
 from lora_env.values import Struct, field, replace
 
 ONE_CARD = "To use one card alone, name it with --gpu, and set CUDA_VISIBLE_DEVICES to it when you train."

@@ -20,7 +20,7 @@ from lora_env.files import read_text, shipped, write_atomically
 from lora_env.install import stamp
 
 if TYPE_CHECKING:
-    from lora_env.install.venvs import Venv
+    from lora_env.environment.venvs import Venv
 
 _MOST_FILES = 2000
 _OURS = str(Path(__file__).parents[1])
@@ -121,7 +121,7 @@ class Watch:
 
     def leave_stamp(self, venv: Venv, lock: Path, text: str, as_json: str) -> None:
         """None if an input changed while the sync ran, or if it cannot be written."""
-        from lora_env.install.venvs import STATE
+        from lora_env.environment.venvs import STATE
 
         with contextlib.suppress(OSError, UsageError):
             watched, site, installed = self.inputs(venv.path), venv.site_packages, venv.installed().values()

@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from lora_env.findings import Finding
 from lora_env.matrix.builds import Build
-from lora_env.matrix.demands import Demand
+from lora_env.matrix.constraints import Demand
 from lora_env.matrix.flavours import Flavour, flavour_in, has_kernels, is_foreign, labelled, public
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.rules import Rule, requirement

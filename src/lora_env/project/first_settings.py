@@ -8,12 +8,13 @@ from pathlib import Path
 
 import tomlkit
 
+from lora_env.distributions.metadata import allows_python
 from lora_env.files import read_text
-from lora_env.index.metadata import allows_python
 from lora_env.project.inputs import PYPROJECT, NoListError, lists_of_the_folder, other_lists
 from lora_env.project.pyproject import Pyproject
 from lora_env.project.requirements import RequirementList
-from lora_env.project.settings import Lists, TargetWish
+from lora_env.project.settings import Lists
+from lora_env.target import TargetWish
 from lora_env.values import asdict, replace
 
 _PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")

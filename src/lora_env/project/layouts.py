@@ -7,9 +7,9 @@ from pathlib import Path
 
 from lora_env.files import shipped
 from lora_env.matrix.gpus import GpuTable
-from lora_env.project.settings import LIST_KEYS, Lists, Settings, TargetWish, read_lists, read_wish
+from lora_env.project.settings import LIST_KEYS, Lists, Settings, read_lists, read_wish
 from lora_env.tables import Table
-from lora_env.target import Target, normalise_arch
+from lora_env.target import Target, TargetWish, normalise_arch
 from lora_env.values import Struct
 
 

@@ -9,31 +9,11 @@ from packaging.utils import canonicalize_name
 
 from lora_env.credentials import expanded
 from lora_env.tables import Table
-from lora_env.target import BACKENDS, OSES
-from lora_env.values import Struct, asdict, field, replace
+from lora_env.target import BACKENDS, OSES, TargetWish
+from lora_env.values import Struct, asdict, field
 
 _TARGET_KEYS = ("gpu", "backend", "os", "arch", "python", "driver", "zluda")
 LIST_KEYS = ("requirements", "packages", "preset", "extras", "groups")
-
-
-class TargetWish(Struct, frozen=True, kw_only=True):
-    """A target as far as the user has described it."""
-
-    gpus: tuple[str, ...] = ()
-    backend: str = ""
-    os: str = ""
-    arch: str = ""
-    python: str = ""
-    driver: str = ""
-    zluda: str = ""
-
-    def over(self, other: TargetWish) -> TargetWish:
-        """This wish, completed from `other`, whose backend and driver count only for its own GPUs."""
-        if self.gpus and other.gpus and self.gpus != other.gpus:
-            other = replace(other, backend="", driver="", zluda="")
-        if self.backend == "cpu":
-            other = replace(other, gpus=(), driver="", zluda="")
-        return replace(other, **{key: value for key, value in asdict(self).items() if value})
 
 
 class Lists(Struct, frozen=True, kw_only=True):

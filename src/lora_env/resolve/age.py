@@ -14,10 +14,10 @@ from lora_env.index.releases import Release
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.stacks import PYPI
-from lora_env.resolve.asked import Ask
-from lora_env.resolve.candidates import Finder
-from lora_env.resolve.solver import Solution
-from lora_env.resolve.supply import Supply
+from lora_env.resolve.fetch.fetcher import Supply
+from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.solver.candidates import Finder
+from lora_env.resolve.solver.solve import Solution
 
 _OLD = timedelta(days=548)
 _FEWEST_PINS = 3

@@ -9,8 +9,8 @@ from packaging.version import Version
 
 from lora_env.errors import LoraEnvError
 from lora_env.matrix.judge import TORCH
+from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.locker import Locker, Outcome, Request
-from lora_env.resolve.once import Once
 from lora_env.values import replace
 
 _MOST_PASSES = 3

@@ -17,19 +17,19 @@ from lora_env.lockfile.model import NO_FLAVOUR, Lock, LockedInputs
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.project.inputs import Inputs
-from lora_env.resolve.asked import merge
-from lora_env.resolve.once import Once
-from lora_env.resolve.question import Question, question_for
-from lora_env.resolve.ranking import needs_torch
-from lora_env.resolve.refusals import Unsatisfied, no_fitting_torch, refusal
-from lora_env.resolve.workers import Workers
+from lora_env.resolve.fetch.once import Once
+from lora_env.resolve.fetch.workers import Workers
+from lora_env.resolve.problem import Question, question_for
+from lora_env.resolve.root_requirements import merge
+from lora_env.resolve.stacks.ranking import needs_torch
+from lora_env.resolve.stacks.refusals import Unsatisfied, no_fitting_torch, refusal
 from lora_env.target import Target, numbers
 from lora_env.values import Struct, asdict, field, replace
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
-    from lora_env.resolve.sdists import SourceReader
-    from lora_env.resolve.supply import Supply
+    from lora_env.resolve.fetch.fetcher import Supply
+    from lora_env.resolve.fetch.sdists import SourceReader
 
 _TARGETS_AT_ONCE = 12
 
@@ -84,7 +84,7 @@ class Locker(ExitStack):
         return self._once("supply", self._new_supply)
 
     def _new_supply(self) -> Supply:
-        from lora_env.resolve.supply import Supply
+        from lora_env.resolve.fetch.fetcher import Supply
 
         supply = self.enter_context(closing(Supply(self.matrix, self.enter_context(self._open_sources()))))
         supply.sources.http.before_request.append(self.others.start)
@@ -93,7 +93,7 @@ class Locker(ExitStack):
 
     @property
     def reader(self) -> SourceReader:
-        from lora_env.resolve.sdists import SourceReader
+        from lora_env.resolve.fetch.sdists import SourceReader
 
         sources = self.supply.sources
         return self._once(
@@ -233,7 +233,7 @@ class Locker(ExitStack):
 def _check_python(inputs: Inputs, target: Target, *, is_open: bool) -> None:
     """A project's `requires-python` always guides the choice, but binds only its own requirements."""
     if inputs.wanted.python and (is_open or inputs.python_is_binding):
-        from lora_env.index.metadata import allows_python
+        from lora_env.distributions.metadata import allows_python
 
         if not allows_python(inputs.wanted.python, target.python):
             message = f"pyproject.toml needs Python {inputs.wanted.python}, not {target.python}"

@@ -17,11 +17,11 @@ from lora_env.matrix.flavours import labelled, public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.stacks import Stack
 from lora_env.project.lines import Line
-from lora_env.resolve.asked import Ask, merge, pin_of
-from lora_env.resolve.choice import Choice
-from lora_env.resolve.question import Question
-from lora_env.resolve.ranking import Ranking
-from lora_env.resolve.refusals import Unsatisfied
+from lora_env.resolve.problem import Question
+from lora_env.resolve.root_requirements import Ask, merge, pin_of
+from lora_env.resolve.stacks.ranking import Ranking
+from lora_env.resolve.stacks.refusals import Unsatisfied
+from lora_env.resolve.stacks.torch_candidate import Choice
 from lora_env.values import replace
 
 T = TypeVar("T")

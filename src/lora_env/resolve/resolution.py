@@ -11,18 +11,18 @@ from lora_env.index.location import unused_indexes
 from lora_env.lockfile.model import LockedPackage
 from lora_env.project.inputs import Inputs
 from lora_env.resolve import age
-from lora_env.resolve.asked import Ask, merge
-from lora_env.resolve.candidates import Finder
-from lora_env.resolve.choice import Choice
-from lora_env.resolve.conflicts import Conflict
-from lora_env.resolve.direct import DirectReader
-from lora_env.resolve.question import Question
-from lora_env.resolve.ranking import Ranking
-from lora_env.resolve.refusals import Unsatisfied
-from lora_env.resolve.sdists import SourceReader
+from lora_env.resolve.fetch.direct import DirectReader
+from lora_env.resolve.fetch.fetcher import Supply
+from lora_env.resolve.fetch.sdists import SourceReader
+from lora_env.resolve.problem import Question
+from lora_env.resolve.root_requirements import Ask, merge
 from lora_env.resolve.search import Found, Search
-from lora_env.resolve.solver import Solution, solve
-from lora_env.resolve.supply import Supply
+from lora_env.resolve.solver.candidates import Finder
+from lora_env.resolve.solver.conflicts import Conflict
+from lora_env.resolve.solver.solve import Solution, solve
+from lora_env.resolve.stacks.ranking import Ranking
+from lora_env.resolve.stacks.refusals import Unsatisfied
+from lora_env.resolve.stacks.torch_candidate import Choice
 
 
 def resolve(

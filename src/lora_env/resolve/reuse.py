@@ -10,7 +10,7 @@ from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.flavours import labelled
 from lora_env.matrix.judge import TORCH, Judge
-from lora_env.resolve.question import Question
+from lora_env.resolve.problem import Question
 from lora_env.values import replace
 
 

@@ -13,12 +13,12 @@ from lora_env.index.sources import mirror_variable
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.stacks import PYPI
-from lora_env.resolve.asked import Ask
-from lora_env.resolve.choice import Choice
-from lora_env.resolve.conflicts import Conflict
-from lora_env.resolve.ranking import Ranking, needs_torch
-from lora_env.resolve.refusals import Unsatisfied, no_fitting_torch, refusal
-from lora_env.resolve.solver import Solution
+from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.solver.conflicts import Conflict
+from lora_env.resolve.solver.solve import Solution
+from lora_env.resolve.stacks.ranking import Ranking, needs_torch
+from lora_env.resolve.stacks.refusals import Unsatisfied, no_fitting_torch, refusal
+from lora_env.resolve.stacks.torch_candidate import Choice
 from lora_env.values import Struct
 
 Solve = Callable[[Choice | None, Mapping[str, Ask]], Solution | Conflict]

@@ -1,1 +1,0 @@
-"""Each command's options. Nothing here imports a command, so that starting is quick."""

@@ -1,0 +1,79 @@
+"""The commands that turn a lock into an environment."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+from lora_env.cli.options import common
+
+
+def sync(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "lockfile", nargs="?", type=Path, help="default: the one in lockfiles/ that fits this machine"
+    )
+    parser.add_argument(
+        "--gpu", action="append", default=[], metavar="NAME", help="instead of the GPU found, or cpu"
+    )
+    parser.add_argument("--locked", action="store_true", help="exit 1 if the lock is stale or none fits")
+    parser.add_argument("--exact", action="store_true", help="also remove what was added by hand")
+    parser.add_argument("--reinstall", action="store_true", help="install every package again")
+    parser.add_argument("--no-import-test", action="store_true", help="do not import the stack afterwards")
+    parser.add_argument("--dry-run", action="store_true", help="show what would change")
+    parser.add_argument("--no-build", action="store_true", help="exit 1 rather than build from source")
+    parser.add_argument(
+        "--wheels", type=Path, metavar="DIR", help="install from a folder that `download` filled"
+    )
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument("--venv", type=Path, metavar="DIR", help="default: .venv")
+    where.add_argument("--system", action="store_true", help="install into the Python that runs lora-env")
+    parser.add_argument(
+        "--break-system-packages",
+        action="store_true",
+        help="with --system: even if the OS manages that Python",
+    )
+    common.network(parser)
+    common.matrix_and_json(parser)
+    parser.epilog = 'Example: lora-env sync --gpu "RTX 4090"'
+
+
+def export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("lockfile", type=Path)
+    parser.add_argument(
+        "--format", required=True, choices=("pylock", "requirements"), help="PEP 751, or a list with hashes"
+    )
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    common.network(parser)
+    common.matrix_and_json(parser)
+    parser.epilog = "Example: lora-env export lockfiles/NAME.toml --format pylock -o pylock.toml"
+
+
+def download(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "lockfile", nargs="?", type=Path, help="default: the only one, or the one that fits this machine"
+    )
+    parser.add_argument(
+        "--gpu", action="append", default=[], metavar="NAME", help="choose the lock for this GPU"
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("wheels"), metavar="DIR", help="default: wheels"
+    )
+    common.network(parser)
+    common.matrix_and_json(parser)
+    parser.epilog = (
+        "Example: lora-env download -o wheels; then, with no network: lora-env sync --wheels wheels"
+    )
+
+
+def run(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--venv", type=Path, metavar="DIR", help="default: .venv")
+    parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
+    parser.epilog = "Example: lora-env run -- python train.py --steps 100"
+
+
+COMMANDS: common.Commands = {
+    "sync": (sync, "install the lock that fits this machine into a venv"),
+    "run": (run, "run a command inside the venv"),
+    "export": (export, "write a lock in a form that pip and uv install"),
+    "download": (download, "fill a folder with a lock's files, for a machine with no network"),
+}

@@ -1,0 +1,1 @@
+"""These modules read published wheels and derive the rows of the matrix from them."""

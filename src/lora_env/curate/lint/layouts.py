@@ -1,0 +1,35 @@
+"""Faults in trainers' layouts."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from lora_env.curate.lint.faults import MALFORMED, OVERLAP, Fault
+from lora_env.curate.lint.reading import Reading
+from lora_env.project.layouts import Layout
+from lora_env.project.settings import Lists
+from lora_env.target import OSES, PLATFORMS, normalise_arch
+
+
+def check_layouts(reading: Reading) -> Iterator[Fault]:
+    yield from reading.duplicates("layouts", "name", lambda layout: layout.name)
+    rows = reading.rows["layouts"]
+    for at, row in enumerate(rows):
+        layout: Layout = row.value
+        if not layout.files:
+            problem = "is empty, so every folder would have this layout"
+            yield row.place.fault(MALFORMED, "files", problem, "Name the files that tell the trainer apart.")
+        for other in rows[:at]:
+            if other.folder == row.folder and set() < set(other.value.files) <= set(layout.files):
+                problem = f"holds all those of {other.place}, which is always taken instead"
+                yield row.place.fault(OVERLAP, "files", problem, "Put this layout first.")
+        if not layout.lists:
+            yield row.place.fault(MALFORMED, "lists", "is empty", "Say which lists to lock.")
+        for number, (wish, lists) in enumerate(layout.lists, 1):
+            place = row.place.inside("lists", str(number))
+            if lists == Lists():
+                yield place.fault(MALFORMED, "requirements", "is missing", "Say which lists to lock.")
+            platforms = (f"{os}-{normalise_arch(os, wish.arch)}" for os in OSES if wish.os in ("", os))
+            if wish.arch and set(platforms).isdisjoint(PLATFORMS):
+                fix = f"The platforms are {', '.join(PLATFORMS)}."
+                yield place.fault(MALFORMED, "arch", f"is {wish.arch}, which no target has", fix)

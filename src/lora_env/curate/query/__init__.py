@@ -1,0 +1,1 @@
+"""These modules list a matrix and compare two matrices."""

@@ -1,0 +1,1 @@
+"""These modules publish the matrix as one web page."""

@@ -1,0 +1,1 @@
+"""These modules add derived rows to a matrix folder."""

@@ -1,1 +1,0 @@
-"""Reading environments and logs, and putting what they hold before the judge."""

@@ -1,0 +1,1 @@
+"""These modules read what a compiled library was built for."""

@@ -1,0 +1,125 @@
+"""The static link check: what each extension needs of torch and CUDA, against what is there.
+
+It needs no knowledge of the package, so it covers those that the matrix has never heard of.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from functools import cached_property
+
+from lora_env.distributions.binaries.linking import Binary, is_shared_library
+from lora_env.environment.environments import Environment
+from lora_env.environment.system_libraries import system_has
+from lora_env.environment.venvs import Installed
+from lora_env.findings import Finding
+from lora_env.matrix.catalog import Catalog
+from lora_env.matrix.judge import TORCH
+
+
+class LinkCheck:
+    def __init__(self, environment: Environment, catalog: Catalog, os: str) -> None:
+        self._catalog = catalog
+        self._os = os
+        self._installed = environment.installed
+        self._binaries = {name: _binaries_of(found) for name, found in environment.installed.items()}
+        loose = (path for folder in environment.library_folders for path in folder.glob("*"))
+        self._provided = {
+            binary.path.name.lower(): binary
+            for group in (
+                [Binary(path) for path in loose if is_shared_library(path.name)],
+                *self._binaries.values(),
+            )
+            for binary in group
+        }
+
+    def findings(self) -> Iterator[Finding]:
+        """One for each package at most, and none without a torch whose libraries can be read."""
+        if not self._torch_names:
+            return
+        for name, binaries in sorted(self._binaries.items()):
+            if not name.startswith("nvidia-"):
+                faults = (fault for binary in binaries if (fault := self._fault(name, binary)))
+                if fault := next(faults, None):
+                    yield fault
+
+    @cached_property
+    def _torch_names(self) -> bytes:
+        ours = (binary for name, binary in self._provided.items() if self._catalog.is_library("torch", name))
+        return b"".join(binary.names() for binary in ours)
+
+    @cached_property
+    def _torch_symbols(self) -> set[bytes]:
+        return set(self._torch_names.split(b"\0"))
+
+    def _fault(self, name: str, binary: Binary) -> Finding | None:
+        if name == TORCH and not self._catalog.is_library("torch", binary.path.name):
+            return None
+        if not any(self._catalog.is_library("torch", library) for library in binary.may_need):
+            return None
+        from_torch = [library for library in binary.libraries if self._catalog.is_library("torch", library)]
+        if not from_torch:
+            return None
+        title = f"{name} {self._installed[name].version} ({binary.path.name})"
+        packages = tuple(dict.fromkeys((name, TORCH)))
+        fix = f"Install a {name} built for this torch, or remove it." if name != TORCH else "Reinstall torch."
+        for library in from_torch:
+            if library.lower() not in self._provided:
+                fault = (
+                    "cuda-mismatch" if self._catalog.is_library("torch-gpu", library) else "torch-mismatch"
+                )
+                return Finding(
+                    fault, "error", packages, f"{title} needs {library}, which this torch lacks", fix
+                )
+        for library in binary.libraries:
+            is_runtime = self._catalog.is_library("runtime", library)
+            if is_runtime and library.lower() not in self._provided and not system_has(library, self._os):
+                message = f"{title} needs {library}, which neither the environment nor the system has"
+                return Finding("cuda-mismatch", "error", packages, message, fix)
+        missing = [] if name == TORCH else self._missing(name, binary, from_torch)
+        if missing:
+            more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
+            message = f"{title} was built for another torch: this one lacks {_readable(missing[0])}{more}"
+            return Finding("torch-mismatch", "error", packages, message, fix)
+        return None
+
+    def _missing(self, name: str, binary: Binary, from_torch: list[str]) -> list[str]:
+        # A linker may store one name as the tail of another, hence the second look.
+        unknown = [
+            symbol
+            for symbol in binary.torch_symbols(from_torch)
+            if symbol.encode() not in self._torch_symbols and symbol.encode() + b"\0" not in self._torch_names
+        ]
+        linked = [
+            self._provided[lib.lower()]
+            for lib in binary.libraries
+            if lib.lower() in self._provided and lib not in from_torch
+        ]
+        others = [
+            *self._binaries[name],
+            *(other for other in linked if not self._catalog.is_library("runtime", other.path.name)),
+        ]
+        return [symbol for symbol in unknown if not any(other.defines(symbol) for other in others)]
+
+
+def _binaries_of(found: Installed) -> list[Binary]:
+    site = found.info.parent
+    paths = [site / file for file in sorted(found.files()) if is_shared_library(file)]
+    if not paths and not found.files():
+        paths = [
+            path for path in (site / found.name.replace("-", "_")).rglob("*") if is_shared_library(path.name)
+        ]
+    return [Binary(path) for path in paths if path.is_file()]
+
+
+def _readable(symbol: str) -> str:
+    """The qualified name inside a mangled one, without its arguments."""
+    if symbol.startswith("?"):
+        return "::".join(reversed(symbol.lstrip("?").partition("@@")[0].split("@")))[:120]
+    parts, rest = [], re.sub(r"^_Z\D*", "", symbol)
+    while length := re.match(r"\d+", rest):
+        end = length.end() + int(length[0])
+        parts.append(rest[length.end() : end])
+        rest = rest[end:]
+    return "::".join(parts) if symbol.startswith("_Z") and parts else symbol

@@ -1,0 +1,169 @@
+"""Package lists as people paste them: pip freeze, pip list, conda list and collect_env, whole or partial."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+from collections.abc import Iterator
+from urllib.parse import unquote
+
+from packaging.markers import InvalidMarker, Marker
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from lora_env.environment.inventory import Inventory
+from lora_env.findings import Finding
+from lora_env.matrix.flavours import flavour_in, labelled, public
+from lora_env.matrix.judge import TORCH
+from lora_env.matrix.load import Matrix
+from lora_env.platforms import marker_environment
+from lora_env.target import TargetWish
+from lora_env.values import Struct
+
+_NAME = r"(?P<name>[A-Za-z][\w.-]{0,80}?)"
+_VERSION = r"(?P<version>\d[\w.+!]{0,80})"
+_FORMS = [
+    re.compile(form)
+    for form in (
+        rf"(?<![\w.-]){_NAME}(?:\[[\w,. -]{{0,80}}\])? ?===? ?{_VERSION}",
+        rf"[/\\]{_NAME}-{_VERSION}-(?:\d\w{{0,9}}-)?(?:cp|py)\d[\w.-]{{1,160}}\.whl",
+        rf'"name": ?"{_NAME}", ?"version": ?"{_VERSION}"',
+        rf"^{_NAME}={_VERSION}=(?P<build>\S{{1,80}})$",
+        rf"^{_NAME}(?:[ .][Vv]ersion)?:? {_VERSION}"
+        rf"(?: (?P<build>[\w.]{{1,80}})(?: \S{{1,200}})?| \S.{{0,300}})?$",
+    )
+]
+_DECORATION = re.compile(r"\x1b\[[\d;]{0,20}m|^[ >*+`-]{1,12}|\[(?:pip3?|conda|[+!])\]|`|(?:^|\s)#.*")
+_LONGEST_LINE = 200_000
+FOREIGN = "conda"
+"""The label given to a build that is known not to be PyPI's, where nothing says what it is."""
+
+
+class _Entry(Struct, frozen=True):
+    name: str
+    version: Version
+    conda_build: str = ""
+
+
+def _lines(text: str) -> Iterator[str]:
+    text = re.sub(r"(?m)^Name: (\S+)\nVersion:", r"\1", text)
+    text = re.sub(r'(?<=[{,])\s+(?=")', " ", text)
+    for line in text.split("\n"):
+        line = _DECORATION.sub("", re.sub(r"[\s|│┃]+", " ", unquote(line[:_LONGEST_LINE]))).strip()
+        if line.startswith("Successfully installed "):
+            yield from ("==".join(word.rsplit("-", 1)) for word in line.split()[2:])
+        elif line:
+            yield line
+
+
+def _entries(text: str, facts: TargetWish) -> Iterator[_Entry]:
+    for line in _lines(text):
+        line, _, marker = line.partition(";")
+        if marker and not _applies(marker.strip(" \\"), facts):
+            continue
+        matches = next((found for form in _FORMS if (found := list(form.finditer(line.strip())))), [])
+        for match in matches:
+            build = match.groupdict().get("build") or ""
+            with contextlib.suppress(InvalidVersion):
+                version = Version(match["version"].rstrip("."))
+                yield _Entry(
+                    canonicalize_name(match["name"]),
+                    version,
+                    build if re.search(r"_\d+$|^\d+$|^py\d", build) and not build.startswith("pypi") else "",
+                )
+
+
+def _applies(marker: str, facts: TargetWish) -> bool:
+    try:
+        return Marker(marker).evaluate(
+            marker_environment(f"{facts.os}-{facts.arch or 'x86_64'}", facts.python)
+        )
+    except (InvalidMarker, ValueError, KeyError):
+        return True
+
+
+def facts_in(text: str, matrix: Matrix) -> TargetWish:
+    """What collect_env says of the machine, and what gives a Windows list away."""
+
+    def field(pattern: str) -> str:
+        found = re.search(pattern, text, re.MULTILINE)
+        return found[1].strip() if found else ""
+
+    system = field(r"\bOS: (.{1,100})").lower()
+    if "windows" in system or re.search(
+        r"(?mi)^\W{0,4}(pywin32|triton.windows|pyreadline3)\b[^;\n]*$|win_amd64", text
+    ):
+        os = "windows"
+    else:
+        os = "macos" if "macos" in system else "linux" if system else ""
+    names = re.findall(r"\bGPU \d{1,2}: ([^\n(]{1,100})", text) or [
+        field(r"GPU models and configuration: (.{1,100})")
+    ]
+    gpus = [gpu for name in names if (gpu := matrix.gpus.match(re.sub(r" \(gfx.*", "", name)))]
+    return TargetWish(
+        os=os,
+        arch=field(r"\bOS: .{0,100}\((x86_64|aarch64|arm64)\)"),
+        python=field(r"Python version: (3\.\d{1,2})") or field(r"^python[ =]+(3\.\d{1,2})"),
+        driver=field(r"Nvidia driver version: (\d{3}[\d.]{0,8}\d)"),
+        gpus=tuple(dict.fromkeys(gpu.name for gpu in gpus if gpu.vendor == gpus[0].vendor)),
+    )
+
+
+def _conda_label(build: str) -> str:
+    """`py3.10_cuda11.8_cudnn8_0`, `cuda126_py312_0`, `py310_cu118`, `cpu_mkl_py311_100`."""
+    if cuda := re.search(r"cu(?:da)?(\d{2})\.?(\d)", build):
+        return f"cu{cuda[1]}{cuda[2]}.{FOREIGN}"
+    return f"cpu.{FOREIGN}" if "cpu" in build else FOREIGN
+
+
+def read_paste(text: str, facts: TargetWish, matrix: Matrix) -> Inventory:
+    """`facts` has the OS and Python for which markers are evaluated."""
+    inventory = Inventory(borrows_kernels="HSA_OVERRIDE_GFX_VERSION" in text)
+    renamed = {entry.conda_name: name for name, entry in matrix.catalog.packages.items() if entry.conda_name}
+    versions = inventory.versions
+    for entry in _entries(text, facts):
+        name, version = renamed.get(entry.name, entry.name), entry.version
+        if entry.conda_build and not version.local and matrix.catalog.package(name).reader:
+            version = Version(f"{version}+{_conda_label(entry.conda_build)}")
+        first = versions.setdefault(name, version)
+        if public(first) == public(version):
+            versions[name] = first if first.local else version
+        elif name in matrix.built_packages or name in matrix.catalog.packages:
+            message = f"the list has {name} twice, {first} and {version}; the first is judged"
+            inventory.findings.append(
+                Finding("duplicate-install", "warning", (name,), message, "Uninstall one.")
+            )
+    _label_what_is_not_pypis(text, versions, matrix)
+    return inventory
+
+
+def _label_what_is_not_pypis(text: str, versions: dict[str, Version], matrix: Matrix) -> None:
+    """A bare version is PyPI's build, unless the rest of the paste says otherwise."""
+    catalog, torch = matrix.catalog, versions.get(TORCH)
+    if torch is None:
+        return
+    if not torch.local:
+        built = re.search(r"(CUDA|ROCM) used to build PyTorch: (\d+)\.(\d+)", text)
+        if built:
+            label = f"cu{built[2]}{built[3]}" if built[1] == "CUDA" else f"rocm{built[2]}.{built[3]}"
+            torch = Version(f"{torch}+{label}.{FOREIGN}")
+        elif re.search(
+            r"(?m)^\W{0,8}(mkl.(fft|service)\b|\S+ @ file://\S*(conda-bld|croot|feedstock_root))", text
+        ):
+            torch = Version(f"{torch}+{FOREIGN}")
+    versions[TORCH] = torch
+    for name, version in versions.items():
+        package = catalog.package(name)
+        if version.local or not package.column or not package.reader:
+            continue
+        if FOREIGN in (torch.local or "") and package.reader == "domain-library":
+            versions[name] = (
+                labelled(version, flavour_in(torch.local))
+                if flavour_in(torch.local)
+                else Version(f"{version}+{FOREIGN}")
+            )
+        elif package.unlabelled_since and version >= Version(package.unlabelled_since):
+            flavour = flavour_in(torch.local)
+            versions[name] = labelled(
+                version, flavour if flavour and flavour.family in ("cuda", "rocm") else None
+            )

@@ -1,0 +1,1 @@
+"""These modules run short tests in an environment's own Python."""

@@ -1,0 +1,1 @@
+"""These scripts run in the environment's Python, not in ours."""

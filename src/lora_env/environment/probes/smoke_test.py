@@ -1,0 +1,120 @@
+"""`check --run`: real steps in the environment's own Python, each in a process with a time limit."""
+
+from __future__ import annotations
+
+import json
+import os
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from pathlib import Path
+
+from packaging.version import Version
+
+from lora_env.environment.probes import in_venv
+from lora_env.environment.probes.import_test import try_imports
+from lora_env.findings import Finding
+from lora_env.matrix.catalog import Catalog
+from lora_env.matrix.judge import TORCH
+from lora_env.target import Target
+from lora_env.values import Struct
+
+# Each step's name in steps.py, the packages that it needs, what it is, and the finding if it fails.
+_STEPS = (
+    ("nms", ("torchvision", TORCH), "torchvision.ops.nms", "torch-mismatch"),
+    ("numpy", ("numpy", TORCH), "arrays to and from NumPy", "numpy-abi"),
+    ("lora", (TORCH,), "a LoRA training step", "run-failed"),
+    ("attention", ("xformers", TORCH), "xformers attention", "run-failed"),
+    ("triton", ("triton", TORCH), "a triton kernel", "triton-mismatch"),
+    ("8-bit", ("bitsandbytes", TORCH), "an 8-bit optimizer step", "bitsandbytes-binary"),
+    ("dot-fp32", (TORCH,), "an fp32 dot product", "run-failed"),
+    ("dot-bf16", (TORCH,), "a bf16 dot product", "run-failed"),
+    ("jax", ("jax",), "a jax operation", "run-failed"),
+)
+
+
+class Step(Struct, frozen=True):
+    name: str
+    status: str
+    """`passed`, `failed` or `not tried`."""
+    device: str = ""
+    detail: str = ""
+
+
+class Trial(Struct, frozen=True, kw_only=True):
+    python: Path
+    versions: Mapping[str, Version]
+    target: Target
+    catalog: Catalog
+    seconds: float
+    gpu_is_here: bool
+    cpu_only: bool
+    announce: Callable[[str], None]
+
+    def run(self) -> tuple[list[Step], list[Finding]]:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            self.announce("Trying imports")
+            imports = try_imports(
+                self.python, self.versions, self.target.backend, self.catalog, Path(scratch), self.seconds
+            )
+            findings = list(imports.findings)
+            broken = {
+                name for finding in findings if finding.severity == "error" for name in finding.packages
+            }
+            detail = ", ".join(sorted(broken) or imports.versions)
+            steps = [Step("imports", "failed" if broken else "passed", "", detail)]
+            for step, finding in self._steps(Path(scratch), broken):
+                steps.append(step)
+                findings += [finding] if finding else []
+        if self.gpu_is_here and not self.cpu_only and imports.sees_gpu is False:
+            message = f"torch does not see the {self.target.gpu_names}, so the steps ran on the CPU"
+            findings.append(
+                Finding(
+                    "gpu-not-seen", "error", (TORCH,), message, "Check torch's build and the GPU's driver."
+                )
+            )
+        return steps, findings
+
+    def _steps(self, scratch: Path, broken: set[str]) -> Iterator[tuple[Step, Finding | None]]:
+        # triton goes by several names.
+        present = {self.catalog.package(name).column or name for name in self.versions} | set(self.versions)
+        broken = broken | {self.catalog.package(name).column for name in broken}
+        for key, packages, name, fault in _STEPS:
+            if lacking := [package for package in packages if package not in present or package in broken]:
+                why = "does not import" if lacking[0] in broken else "is not installed"
+                yield Step(name, "not tried", "", f"{lacking[0]} {why}"), None
+                continue
+            self.announce(f"Trying {name}")
+            step = Step(name, **self._run(key, scratch / f"{key}.json"))
+            if step.status != "failed":
+                yield step, None
+                continue
+            if self.target.backend == "zluda" and "NOT_SUPPORTED" in step.detail:
+                fault = "zluda-unsupported"
+            elif "no kernel image" in step.detail or "invalid device function" in step.detail:
+                fault = "gpu-unsupported"
+            fix = "If `lora-env check` finds a fault, mend that first."
+            yield step, Finding(fault, "error", packages, f"{name} failed: {step.detail}", fix)
+
+    def _run(self, key: str, output: Path) -> dict[str, str]:
+        script = Path(in_venv.__file__).with_name("steps.py")
+        environment = {**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
+        if self.cpu_only or not self.gpu_is_here:
+            # jax's plugin would ask CUPTI for its version, and CUPTI 13.2 crashes where there is no driver.
+            environment |= {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
+        try:
+            done = subprocess.run(
+                [self.python, "-I", "-B", script, output, key, "cpu" if self.cpu_only else "any"],
+                cwd=output.parent,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                capture_output=True,
+                timeout=self.seconds,
+                check=False,
+            )
+        except subprocess.TimeoutExpired:
+            return {"status": "failed", "detail": f"it did not finish in {self.seconds:g} seconds"}
+        if not output.exists():
+            return {"status": "failed", "detail": f"Python stopped with exit code {done.returncode}"}
+        outcome: dict[str, str] = json.loads(output.read_bytes())
+        return outcome

@@ -1,0 +1,1 @@
+"""These modules write a lock, or its files, for use on another machine or by another installer."""

@@ -1,0 +1,62 @@
+"""What a venv needs for this machine's GPU beyond its packages: variables, and ZLUDA."""
+
+from __future__ import annotations
+
+from lora_env.environment.venvs import Venv
+from lora_env.findings import Finding
+from lora_env.install.destination.startup import hook_files, installed_hook
+from lora_env.install.gpu import hip, zluda
+from lora_env.lockfile.model import Lock, LockedZluda
+from lora_env.matrix.judge import TORCH, Judge
+from lora_env.values import Struct, field
+
+
+class GpuSetup(Struct, frozen=True):
+    hook: dict[str, bytes] = field(default_factory=dict)
+    zluda_files: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    can_import: bool = True
+
+    def is_in(self, venv: Venv) -> bool:
+        return installed_hook(venv) == self.hook and all((venv.zluda / n).is_file() for n in self.zluda_files)
+
+
+def gpu_setup(lock: Lock, judge: Judge, *, gpu_is_here: bool) -> GpuSetup:
+    """`judge` has the GPUs that the venv is for, which need not be the ones that the lock names."""
+    if lock.zluda:
+        return _for_zluda(lock.zluda, judge, gpu_is_here)
+    stack = judge.stack(lock.builds.get(TORCH))
+    gpus = judge.target.gpus if stack and judge.target.backend == "rocm" else ()
+    overrides = {judge.borrowed_kernels(gpu, stack.architectures) for gpu in gpus if stack}
+    if len(overrides) == 1 and (override := overrides.pop()):
+        message = f"the venv sets HSA_OVERRIDE_GFX_VERSION={override} for the {judge.target.gpu_names}"
+        return GpuSetup(
+            hook_files({"HSA_OVERRIDE_GFX_VERSION": override}, None),
+            findings=[Finding("gfx-override", "note", (TORCH,), message)],
+        )
+    if len(overrides) > 1:
+        message = (
+            "only some of these GPUs need HSA_OVERRIDE_GFX_VERSION, and it applies to all, so it is not set"
+        )
+        fix = "Pass --gpu with the card that you train on."
+        return GpuSetup(findings=[Finding("gfx-override", "warning", (TORCH,), message, fix)])
+    return GpuSetup()
+
+
+def _for_zluda(locked: LockedZluda, judge: Judge, gpu_is_here: bool) -> GpuSetup:
+    matrix, gpus = judge.matrix, judge.target.gpus
+    wanted = matrix.zluda.sdks_for(locked.hip_sdks, gpus)
+    setup = matrix.zluda.setup
+    sdks = hip.installed_sdks(setup.text("default-hip-folder"))
+    sdk = next((sdks[version] for version in wanted if version in sdks), None)
+    variables = setup.table("environment")
+    environment = {name: variables.text(name) for name in variables.data}
+    findings = matrix.zluda.rocblas_warnings(gpus)
+    if sdk is None:
+        findings.append(hip.missing_sdk(wanted, list(sdks), "error" if gpu_is_here else "warning"))
+    else:
+        environment["HIP_PATH"] = str(sdk)
+        if (index := hip.first_discrete_device(sdk, matrix.gpus)) is not None:
+            environment["HIP_VISIBLE_DEVICES"] = str(index)
+    hook = hook_files(environment, zluda.hook_settings(matrix.zluda, locked, sdk))
+    return GpuSetup(hook, zluda.required_files(matrix.zluda), findings, can_import=sdk is not None)

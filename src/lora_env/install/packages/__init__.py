@@ -1,0 +1,1 @@
+"""These modules get the locked files and hand them to uv."""

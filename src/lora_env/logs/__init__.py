@@ -1,0 +1,1 @@
+"""These modules find the cause of a failure in its log."""

@@ -1,0 +1,142 @@
+"""The versions and the machine that a log mentions, and what the judge makes of them."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Sequence
+
+from packaging.utils import canonicalize_name
+from packaging.version import InvalidVersion, Version
+
+from lora_env.findings import Finding, errors_in
+from lora_env.logs.matches import Hit
+from lora_env.matrix.flavours import flavour_in
+from lora_env.matrix.judge import TORCH, Judge
+from lora_env.matrix.load import Matrix
+from lora_env.matrix.stacks import ANY_VERSION, PYPI
+from lora_env.target import Gpu, Target
+from lora_env.values import Struct, field
+
+_ABOUT_THE_BUILD = ("cpu-build", "cuda-mismatch", "gpu-unsupported", "driver-too-old")
+_MOST_NAME_WORDS = 7
+
+
+class Facts(Struct):
+    versions: dict[str, Version] = field(default_factory=dict)
+    os: str | None = None
+    python: str | None = None
+    driver: str | None = None
+    gpu: Gpu | None = None
+    backend: str | None = None
+    venv: str | None = None
+
+    def as_json(self) -> dict[str, object]:
+        return {
+            "os": self.os,
+            "python": self.python,
+            "gpu": self.gpu.name if self.gpu else None,
+            "driver": self.driver,
+            "venv": self.venv,
+            "packages": {name: str(version) for name, version in sorted(self.versions.items())},
+        }
+
+    def note_version(self, name: str, text: str) -> None:
+        try:
+            version = Version(text)
+        except InvalidVersion:
+            return
+        name = canonicalize_name(name)
+        known = self.versions.get(name)
+        if not (known and known.public == str(version)):
+            self.versions[name] = version
+
+
+def _gpu(text: str, matrix: Matrix) -> Gpu | None:
+    """A tidied log does not show where the name ends, so the longest that the table knows is taken."""
+    words = text.split()[:_MOST_NAME_WORDS]
+    names = (" ".join(words[:count]) for count in range(len(words), 0, -1))
+    return next(filter(None, map(matrix.gpus.match, names)), None)
+
+
+def facts_in(hits: Sequence[Hit], matrix: Matrix) -> Facts:
+    """The last mention wins, since installers replace packages as they go."""
+    facts = Facts()
+    names: dict[str, None] = {}
+    for hit in sorted(hits, key=lambda hit: hit.start):
+        facts.os = hit.signature.os or facts.os
+        for group, text in hit.groups.items():
+            if text and group == "version" and hit.groups.get("package"):
+                facts.note_version(hit.groups["package"], text)
+            elif text and group.startswith("version_"):
+                facts.note_version(group.removeprefix("version_"), text)
+            elif text and group == "gpu":
+                names[text] = None
+            elif text and group == "venv":
+                facts.venv = text
+            elif text and group == "backend" and text.lower() in matrix.catalog.backends:
+                facts.backend = text.lower()
+            elif group in ("python", "driver") and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9}){1,3}", text):
+                setattr(facts, group, text)
+    gpus = [gpu for name in list(names)[-20:] if (gpu := _gpu(name, matrix))]
+    # With two kinds of GPU there is no telling which one was in use.
+    if len({gpu.arch for gpu in gpus}) == 1:
+        facts.gpu = max(gpus, key=lambda gpu: gpu.name != gpu.arch)
+    return facts
+
+
+def _judges(facts: Facts, matrix: Matrix) -> list[Judge]:
+    """One for each OS that the log leaves possible."""
+    torch = facts.versions.get(TORCH)
+    flavour = flavour_in(torch.local) if torch else None
+    judges = []
+    for os in [facts.os] if facts.os else ["linux", "windows"]:
+        here = {name: backend for name, backend in matrix.catalog.backends.items() if os in backend.os}
+        by_gpu = [name for name in here if facts.gpu and here[name].vendor == facts.gpu.vendor]
+        by_build = [name for name in by_gpu or here if flavour and here[name].family == flavour.family]
+        target = Target(
+            os=os,
+            arch="arm64" if os == "macos" else "x86_64",
+            python=facts.python or "",
+            backend=facts.backend or (by_build or by_gpu or list(here))[0],
+            gpus=(facts.gpu,) if facts.gpu else (),
+            driver=facts.driver,
+        )
+        judges.append(Judge(matrix, target))
+    return judges
+
+
+def _supported(finding: Finding, facts: Facts) -> bool:
+    """The judge takes a bare version for PyPI's build, but logs often just leave the label out."""
+    if finding.id == "python-unsupported":
+        return facts.python is not None
+    labelled = {name for name, version in facts.versions.items() if version.local}
+    if finding.id in _ABOUT_THE_BUILD:
+        return labelled.issuperset(finding.packages)
+    return finding.id != "bitsandbytes-binary" or TORCH in labelled
+
+
+def judged(facts: Facts, matrix: Matrix) -> list[Finding]:
+    """The errors that hold whatever the log leaves unsaid."""
+    if not facts.versions:
+        return []
+    first, *others = (errors_in(judge.findings(facts.versions)) for judge in _judges(facts, matrix))
+    for other in others:
+        also = {(finding.id, finding.packages) for finding in other}
+        first = [finding for finding in first if (finding.id, finding.packages) in also]
+    return [finding for finding in first if _supported(finding, facts)]
+
+
+def pin_command(package: str, facts: Facts, matrix: Matrix) -> str:
+    """What installs the build of `package` that goes with the log's torch, if the matrix knows it."""
+    torch, column = facts.versions.get(TORCH), matrix.catalog.package(package).column
+    if not (torch and torch.local and column and facts.os):
+        return ""
+    stack = _judges(facts, matrix)[0].stack(torch)
+    cell = stack.cells[column] if stack else None
+    if cell is None or cell.unavailable or str(cell.versions) in ("", ANY_VERSION):
+        return ""
+    command = f'pip install --force-reinstall --no-deps "{cell.package}{cell.versions}"'
+    if cell.index == PYPI:
+        return command
+    name, _, folder = cell.index.partition("/")
+    return f"{command} --index-url {matrix.catalog.indexes[name].url}/{folder}".rstrip("/")

@@ -1,0 +1,86 @@
+"""The exceptions in a tidied log, each with the frames that led to it."""
+
+from __future__ import annotations
+
+import re
+
+from lora_env.logs.cleanup import TRACEBACK
+from lora_env.values import Struct, replace
+
+_LONGEST_MESSAGE = 700
+_FARTHEST_FRAME = 1200
+"""The source line and its carets lie between a frame and what follows it."""
+
+_PART = re.compile(
+    rf"{re.escape(TRACEBACK)}"
+    r"|During handling of the above|The above exception was the direct"
+    r"|\.py(?:\"?, line \d{1,7},?|:\d{1,7},?(?= in )|(?= in \w{1,80}\())(?: in [\w<>.]{1,80})?"
+    r"|Error:|Exception:|Failed:|Missing:|NotFound:|Invalid:|Unsupported:|Expired:|Timeout:"
+    r"|AssertionError(?![\w:(])|NotImplementedError(?![\w:(])"
+    r"|Warning:|WARNING"
+)
+_NAME = re.compile(r"[\w.]{0,120}")
+
+
+class Raised(Struct, frozen=True, kw_only=True):
+    start: int
+    """Of the exception's name."""
+    end: int
+    """Of its message, as far as that can be told without line ends."""
+    opening: int
+    """Where its traceback begins; `start` if it has none."""
+    last_frame: int
+    frames: tuple[str, ...]
+    """Outermost first, each as `path in function`."""
+    chained: bool
+    """Python says that it came of the exception before it."""
+
+
+def _name_start(text: str, part: re.Match[str]) -> int | None:
+    """None where the word is prose (`CUDA Error:`) or source (`except OSError:`)."""
+    backwards = _NAME.match(text[max(0, part.start() - 120) : part.start()][::-1])
+    start = part.start() - (backwards.end() if backwards else 0)
+    is_name = start < part.start() or part[0] == "Exception:" or not part[0].endswith(":")
+    return start if is_name and not text.endswith(("except ", "raise "), 0, start) else None
+
+
+def _frame(text: str, part: re.Match[str]) -> str:
+    path = re.split('[ "]', text[max(0, part.start() - 200) : part.start()])[-1]
+    return f"{path}.py in {part[0].partition(' in ')[2]}"
+
+
+def exceptions_in(text: str) -> list[Raised]:
+    found: list[Raised] = []
+    frames: list[str] = []
+    opening: int | None = None
+    latest, chained = 0, False
+    for part in _PART.finditer(text):
+        word = part[0]
+        is_exception = word.endswith((":", "Error")) and word != "Warning:" and not word.startswith(".")
+        start = _name_start(text, part) if is_exception else part.start()
+        # An exception's bare name counts only at the end of a traceback.
+        if start is None or (is_exception and opening is None and not word.endswith(":")):
+            continue
+        if found and found[-1].end > start:
+            found[-1] = replace(found[-1], end=start)
+        if word == TRACEBACK or start - latest > _FARTHEST_FRAME:
+            frames, opening = [], None
+        if is_exception:
+            found.append(
+                Raised(
+                    start=start,
+                    end=part.end() + _LONGEST_MESSAGE,
+                    opening=start if opening is None else opening,
+                    last_frame=start if opening is None else latest,
+                    frames=tuple(frames),
+                    chained=chained,
+                )
+            )
+            frames, opening, chained = [], None, False
+        elif "above" in word and not word.startswith("."):
+            chained = True
+        elif word == TRACEBACK or word.startswith("."):
+            opening, latest = start if opening is None else opening, part.end()
+            if word != TRACEBACK:
+                frames.append(_frame(text, part))
+    return found

@@ -1,0 +1,176 @@
+"""A whole target from what the user said of it, what the GPU implies, and this machine."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable
+
+from lora_env.errors import UsageError
+from lora_env.findings import Finding
+from lora_env.machine.detect import Machine
+from lora_env.machine.host import host_arch, host_os, host_python
+from lora_env.matrix.flavours import has_kernels
+from lora_env.matrix.load import Matrix
+from lora_env.matrix.stacks import dotted
+from lora_env.matrix.zluda import zluda_version
+from lora_env.target import PLATFORMS, Gpu, Target, TargetWish, normalise_arch
+from lora_env.values import Struct, replace
+
+NO_GPU = "cpu"
+
+
+class Aim(Struct, frozen=True):
+    target: Target
+    why_backend: str
+    python_is_open: bool
+    driver_is_detected: bool
+    findings: tuple[Finding, ...]
+
+    @property
+    def as_written(self) -> Target:
+        return replace(self.target, driver=None) if self.driver_is_detected else self.target
+
+
+def named_gpus(names: tuple[str, ...], matrix: Matrix) -> tuple[Gpu, ...]:
+    """Of one vendor, in a fixed order; none for `cpu`."""
+    cards = {matrix.gpus.find(name) for name in names if name.strip().lower() != NO_GPU}
+    if len({gpu.vendor for gpu in cards}) > 1 or (
+        cards and any(name.strip().lower() == NO_GPU for name in names)
+    ):
+        raise UsageError(
+            f"{' and '.join(names)} need different backends, and a lock has one",
+            "Lock each on its own, or list them as targets and run `lora-env lock --all`.",
+        )
+    return tuple(sorted(cards, key=lambda gpu: gpu.name))
+
+
+def aim(
+    wish: TargetWish, matrix: Matrix, machine: Callable[[], Machine], *, gpu_optional: bool = False
+) -> Aim:
+    backends = matrix.catalog.backends
+    gpus = named_gpus(wish.gpus, matrix)
+    backend = wish.backend or ("zluda" if wish.zluda else "") or (NO_GPU if wish.gpus and not gpus else "")
+    why = "as asked"
+    if wish.zluda and backend != "zluda":
+        raise UsageError(f"--zluda does not go with the {backend} backend", "Drop one of the two.")
+    if backend == NO_GPU:
+        gpus = ()
+    elif backend and wish.gpus and (not gpus or gpus[0].vendor != backends[backend].vendor):
+        raise UsageError(f"the {backend} backend cannot drive {' or '.join(wish.gpus)}", "Drop --backend.")
+
+    possible = [
+        b
+        for name, b in backends.items()
+        if name == backend or (not backend and gpus and b.vendor == gpus[0].vendor)
+    ]
+    oses = {os for b in possible for os in b.os}
+    os = wish.os or (next(iter(oses)) if len(oses) == 1 else host_os())
+    if oses and os not in oses:
+        raise UsageError(
+            f"{backend or gpus[0].name} is not supported on {os}",
+            f"Pass --os {' or --os '.join(sorted(oses))}.",
+        )
+    arch = _arch(wish.arch, os, is_apple=oses == {"macos"})
+    is_here = (os, arch) == (host_os(), host_arch())
+
+    findings: list[Finding] = []
+    if not gpus and backend != NO_GPU:
+        if is_here:
+            findings += machine().findings
+            usable = (
+                [found for found in machine().gpus if not found.display_only] if backend else machine().usable
+            )
+            cards = {
+                found.gpu for found in usable if not backend or found.gpu.vendor == backends[backend].vendor
+            }
+            gpus = tuple(sorted(cards, key=lambda gpu: gpu.name))
+        if not gpus and backend:
+            message = "no GPU is named or found, so its architecture is not checked"
+            findings.append(Finding("no-gpu", "note", (), message, "Pass --gpu."))
+        elif not gpus and (is_here or (gpu_optional and os != "macos")):
+            backend, why = NO_GPU, "no GPU was found here; pass --gpu to lock for one"
+        elif not gpus and os == "macos":
+            backend, why = (
+                ("mps", "every Apple silicon Mac has it") if arch == "arm64" else (NO_GPU, "an Intel Mac")
+            )
+        elif not gpus:
+            raise UsageError(f"no GPU is named for {os} {arch}", "Pass --gpu NAME, or --gpu cpu for none.")
+    if not backend:
+        backend, why = _default_backend(gpus, os, arch, matrix)
+
+    driver = _driver(wish.driver) if backend == "cuda" or gpu_optional else None
+    detected = None
+    if (
+        is_here
+        and backend == "cuda"
+        and gpus
+        and not driver
+        and set(gpus) <= {found.gpu for found in machine().gpus}
+    ):
+        detected = next((found.driver for found in machine().gpus if found.driver), None)
+    target = Target(
+        os=os,
+        arch=arch,
+        python=_python(wish.python),
+        backend=backend,
+        gpus=gpus,
+        driver=driver or detected,
+        zluda=_zluda(wish.zluda),
+    )
+    return Aim(target, why, not wish.python, detected is not None, tuple(findings))
+
+
+def _arch(wished: str, os: str, *, is_apple: bool) -> str:
+    if wished:
+        arch = normalise_arch(os, wished)
+    elif os == host_os() and not is_apple:
+        arch = host_arch()
+    else:
+        arch = "arm64" if os == "macos" else "x86_64"
+    if f"{os}-{arch}" not in PLATFORMS:
+        known = [platform.partition("-")[2] for platform in PLATFORMS if platform.startswith(os)]
+        raise UsageError(
+            f"the matrix has nothing for {os} on {arch}", f"Pass --arch {' or --arch '.join(known)}."
+        )
+    return arch
+
+
+def _default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) -> tuple[str, str]:
+    names = [name for name, b in matrix.catalog.backends.items() if b.vendor == gpus[0].vendor and os in b.os]
+    serving = [
+        name
+        for name in names
+        if any(
+            all(has_kernels(stack.architectures, gpu.arch) for gpu in gpus)
+            for stack in matrix.stacks_for(f"{os}-{arch}", name)
+        )
+    ]
+    why = f"the default for the {gpus[0].name} on {os}"
+    if len(serving) > 1:
+        why += f"; --backend {serving[1]} is the other way"
+    return (serving or names)[0], why
+
+
+def _python(text: str) -> str:
+    if not text:
+        return host_python()
+    if version := re.fullmatch(r"(3\.(?:0|[1-9][0-9]?))(\.[0-9]+)?", text.strip()):
+        return version[1]
+    raise UsageError(f"{text!r} is not a Python version", "Give its major and minor, such as --python 3.11.")
+
+
+def _driver(text: str) -> str | None:
+    try:
+        if text and int(dotted(text.strip()).partition(".")[0]) < 100:
+            raise ValueError
+    except ValueError:
+        fix = "Give the `Driver Version` that nvidia-smi prints, such as 535.104, not its CUDA version."
+        raise UsageError(f"{text!r} is not a driver version", fix) from None
+    return text.strip() or None
+
+
+def _zluda(text: str) -> str | None:
+    try:
+        return zluda_version(text) if text else None
+    except ValueError:
+        raise UsageError(f"{text!r} is not a ZLUDA version", "Give one such as --zluda 3.9.5.") from None

@@ -1,0 +1,1 @@
+"""One function for each command: a typed request goes in, and a result comes out."""

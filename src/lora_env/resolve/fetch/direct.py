@@ -1,0 +1,152 @@
+"""Packages that a line names by their place: a folder, a file or a git repository."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from pathlib import Path
+from urllib.parse import unquote
+
+from packaging.requirements import InvalidRequirement, Requirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import InvalidVersion, Version
+
+from lora_env.distributions.metadata import Metadata
+from lora_env.distributions.source_trees import BuildFailed
+from lora_env.errors import UsageError
+from lora_env.files import relative_to
+from lora_env.findings import Finding
+from lora_env.index.pages import File
+from lora_env.lockfile.model import GIT, LOCAL, LockedPackage
+from lora_env.platforms import applies, newer_glibc_ranks, tag_ranks
+from lora_env.project.lines import Line, Unreadable, parse_line
+from lora_env.resolve.fetch.sdists import SourceReader
+from lora_env.resolve.stacks.refusals import Unsatisfied
+from lora_env.target import Target
+from lora_env.values import Struct, replace
+
+
+class Direct(Struct, frozen=True, eq=False):
+    line: Line
+    metadata: Metadata
+    package: LockedPackage
+    """Without its file, which is hashed only once the lock is certain."""
+    file: File | None = None
+
+
+def _place(line: Line) -> object:
+    return line.folder, line.file, line.git, line.subdirectory
+
+
+class DirectReader(Struct, frozen=True):
+    reader: SourceReader
+    root: Path
+    target: Target
+    kept: Mapping[str, LockedPackage]
+    renews: Callable[[str], bool]
+    no_build: bool
+
+    def read_all(self, lines: list[Line]) -> dict[str, Direct]:
+        """Also those that they in turn name by a URL. Where both name a package, the user's line wins."""
+        found: dict[str, Direct] = {}
+        queue = [(line, True) for line in lines if line.is_direct]
+        for line, is_users in queue:
+            if not is_users and line.name in found:
+                continue
+            direct = self._read(line)
+            name = direct.metadata.name
+            if (other := found.get(name)) and _place(other.line) != _place(line):
+                message = f"{other.line.origin} and {line.origin} are both projects named {name}"
+                raise UsageError(message, "Keep one of them.")
+            extras = line.extras.union(*(one.extras for one in lines if one.name == name))
+            extras |= other.line.extras if other else set()
+            is_bound = line.constraint and (other is None or other.line.constraint)
+            pin = SpecifierSet(f"=={direct.package.version}")
+            no_deps = line.no_deps and (other is None or other.line.no_deps)
+            line = replace(
+                line, name=name, specifier=pin, extras=extras, constraint=is_bound, no_deps=no_deps
+            )
+            found[name] = replace(direct, line=line)
+            queue += [(further, False) for further in self._further(found[name])]
+        return found
+
+    def _further(self, direct: Direct) -> list[Line]:
+        lines, origin = [], f"the metadata of {direct.metadata.name}"
+        for text in (text for text in direct.metadata.requires if "@" in text and not direct.line.no_deps):
+            try:
+                needed = Requirement(text)
+                wanted = any(applies(needed.marker, self.target, e) for e in ("", *direct.line.extras))
+                # A project from the network has no say over what is taken from this machine.
+                if wanted and needed.url and (direct.line.folder or not needed.url.startswith("file:")):
+                    line = parse_line(f"{needed.name} @ {needed.url}", origin, self.root, self.root)
+                    lines.append(replace(line, constraint=True, extras=frozenset(needed.extras)))
+            except (InvalidRequirement, Unreadable):
+                continue  # The resolver meets the same text, and reports it.
+        return lines
+
+    def _read(self, line: Line) -> Direct:
+        if self.no_build and not line.file.endswith(".whl") and ".whl?" not in line.file:
+            message = f"{line.origin}: {line.text} would have to be built, which --no-build forbids"
+            raise UsageError(message, "List a wheel of it, or drop --no-build.")
+        self._refuse_other_platform(line)
+        file, commit = None, ""
+        try:
+            if line.folder:
+                metadata, with_torch = self.reader.of_folder(line.folder, refresh=self.renews(line.name))
+            elif line.git:
+                revision = self._kept_commit(line) or line.git.ref
+                commit, metadata, with_torch = self.reader.of_git(line.git.url, revision, line.subdirectory)
+            else:
+                file, metadata, with_torch = self._of_file(line)
+            version = Version(metadata.version)
+        except (BuildFailed, InvalidVersion) as error:
+            message = f"{line.origin}: cannot read the project in {line.text}: {error}"
+            raise UsageError(message, "Correct its build files, or list a wheel of it.") from None
+        if line.name not in ("", metadata.name):
+            message = f"{line.origin}: {line.text} is a project named {metadata.name}, not {line.name}"
+            raise UsageError(message, "Correct the name.")
+        package = LockedPackage(
+            name=metadata.name,
+            version=Version(file.name.split("-")[1]) if file and file.name.endswith(".whl") else version,
+            source=LOCAL if line.folder else GIT if line.git else f"url:{line.file}",
+            path=relative_to(line.folder, self.root) if line.folder else line.subdirectory,
+            editable=line.editable,
+            repository=line.git.url if line.git else "",
+            ref=line.git.ref if line.git else "",
+            commit=commit,
+            builds_with_torch=with_torch,
+        )
+        return Direct(line, metadata, package, file)
+
+    def _refuse_other_platform(self, line: Line) -> None:
+        name, target = unquote(line.file.partition("?")[0]).rpartition("/")[2], self.target
+        if not name.endswith(".whl"):
+            return
+
+        def fits(python: str) -> bool:
+            both = tag_ranks(target.platform, python), newer_glibc_ranks(target.platform, python)
+            return any(ranks.of(name) is not None for ranks in both)
+
+        if not fits(target.python):
+            fault = "python-unsupported" if any(fits(f"3.{minor}") for minor in range(7, 20)) else "no-wheel"
+            message = f"{name} does not install on {target.platform} with Python {target.python}"
+            fix = "List the wheel for this target, or give the line a marker."
+            raise Unsatisfied([Finding(fault, "error", (line.name,), message, fix)], [line])
+
+    def _kept_commit(self, line: Line) -> str:
+        assert line.git
+        place = (line.git.url, line.git.ref, line.subdirectory)
+        return next((p.commit for p in self.kept.values() if (p.repository, p.ref, p.path) == place), "")
+
+    def _of_file(self, line: Line) -> tuple[File, Metadata, bool]:
+        source = f"url:{line.file}"
+        index = self.reader.sources.index(source)
+        (file,) = index.files(line.name)
+        kept = next((p.files[0] for p in self.kept.values() if p.source == source), None)
+        if kept and "://" in line.file:
+            file = replace(file, sha256=kept.sha256, size=kept.size)
+        if file.name.endswith(".whl"):
+            return file, index.metadata(file, refresh=self.renews(line.name)), False
+        # An archive of a branch changes at the same address, so what is read is tied to its hash.
+        file = index.with_hash(file, self.reader.announce, refresh=not kept)
+        with_torch = self.reader.inspect(source, file, line.subdirectory).with_torch
+        return file, self.reader.of_sdist(source, file, line.subdirectory, with_torch=with_torch), with_torch

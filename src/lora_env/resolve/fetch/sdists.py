@@ -1,0 +1,138 @@
+"""The dependencies of sdists, folders and repositories, building them only if they do not say."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from lora_env import one_core
+from lora_env.distributions import source_trees
+from lora_env.distributions.metadata import Metadata
+from lora_env.distributions.source_trees import BuildFailed, Evidence
+from lora_env.errors import UsageError
+from lora_env.index.pages import File
+from lora_env.index.sources import Sources
+from lora_env.project.local import folder_digest
+from lora_env.resolve.fetch.build_metadata import build_metadata
+from lora_env.values import asdict
+
+
+class SourceReader:
+    def __init__(self, sources: Sources, announce: Callable[[str], None]) -> None:
+        self.sources = sources
+        self.announce = announce
+        self._failed: dict[File, BuildFailed] = {}
+        self._folders: dict[File, Path] = {}
+        self._commits: dict[tuple[str, str], str] = {}
+        self._built: set[str] = set()
+        self._cleanup = contextlib.ExitStack()
+        self._locks: dict[object, threading.Lock] = {}
+
+    def _alone_with(self, source: object) -> threading.Lock:
+        """So that targets which are locked side by side fetch and build each source once."""
+        return self._locks.setdefault(source, threading.Lock())
+
+    def of_folder(self, folder: Path, *, refresh: bool = False) -> tuple[Metadata, bool]:
+        """Its metadata, and whether it is built against torch."""
+        if source_trees.torch_evidence(folder).with_torch:
+            return source_trees.without_building(folder), True
+        if declared := source_trees.declared(folder):
+            return declared, False
+        key = f"{folder.resolve()}:{folder_digest(folder)}"
+        with self._alone_with(folder):
+            cached = None if refresh and key not in self._built else self.sources.cache.get("folders-1", key)
+            if cached is None:
+                cached = asdict(self._build(folder, f"the project in {folder}"))
+                self.sources.cache.put("folders-1", key, cached)
+                self._built.add(key)
+        return _restored(cached), False
+
+    def of_git(self, repository: str, revision: str, inside: str) -> tuple[str, Metadata, bool]:
+        """Its commit too. A branch is looked up once, so that every target gets the same."""
+        from lora_env.index.git import COMMIT, check_out
+
+        with self._alone_with(repository):
+            commit = self._commits.get((repository, revision), revision)
+            cached = COMMIT.fullmatch(commit) and self.sources.cache.get("commits-1", f"{commit}:{inside}")
+            if not cached:
+                self.announce(f"Fetching {repository}")
+                folder = self._scratch() / "source"
+                commit = check_out(self.sources.address(repository), commit, self.sources.http, folder)
+                folder = _project_in(folder, inside)
+                if with_torch := source_trees.torch_evidence(folder).with_torch:
+                    metadata = source_trees.without_building(folder)
+                else:
+                    metadata = source_trees.declared(folder) or self._build(folder, repository)
+                cached = [asdict(metadata), with_torch]
+                self.sources.cache.put("commits-1", f"{commit}:{inside}", cached)
+                self._commits[repository, revision] = commit
+        return commit, _restored(cached[0]), cached[1]
+
+    def inspect(self, source: str, file: File, inside: str = "") -> Evidence:
+        """Look into an sdist without running any of it."""
+        return Evidence(*self._remembered("gpu-sdists-2", source, file, inside, source_trees.gpu_evidence))
+
+    def of_sdist(self, source: str, file: File, inside: str = "", *, with_torch: bool = False) -> Metadata:
+        def read(folder: Path) -> dict[str, Any]:
+            if with_torch:
+                return asdict(source_trees.without_building(folder))
+            metadata = source_trees.published(folder)
+            if not (metadata and metadata.static):
+                metadata = source_trees.declared(folder) or self._build(folder, file.name)
+            return asdict(metadata)
+
+        return _restored(self._remembered("sdists-1", source, file, inside, read))
+
+    def _remembered(
+        self, kind: str, source: str, file: File, inside: str, read: Callable[[Path], Any]
+    ) -> Any:
+        with self._alone_with(file):
+            if file in self._failed:
+                raise self._failed[file]
+            key = (file.sha256 or file.url) + inside
+            answer = None if key.startswith("file:") else self.sources.cache.get(kind, key)
+            if answer is None:
+                try:
+                    answer = read(_project_in(self._unpacked(source, file), inside))
+                except (BuildFailed, UsageError) as error:
+                    self._failed[file] = BuildFailed(str(error))
+                    raise self._failed[file] from None
+                self.sources.cache.put(kind, key, answer)
+        return answer
+
+    def _scratch(self) -> Path:
+        import tempfile
+
+        return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
+
+    def _unpacked(self, source: str, file: File) -> Path:
+        if file not in self._folders:
+            from lora_env.resolve.fetch.unpacking import unpack
+
+            scratch = self._scratch()
+            self.sources.index(source).download(file, scratch / file.name)
+            self._folders[file] = unpack(scratch / file.name, scratch / "source")
+        return self._folders[file]
+
+    def close(self) -> None:
+        self._cleanup.close()
+
+    def _build(self, folder: Path, name: str) -> Metadata:
+        one_core.leave()
+        self.announce(f"Running the build script of {name} to learn its dependencies")
+        return build_metadata(folder, self.sources)
+
+
+def _project_in(folder: Path, inside: str) -> Path:
+    if not any((folder / inside / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        raise BuildFailed(f"it has no pyproject.toml or setup.py{f' in {inside}' if inside else ''}")
+    return folder / inside
+
+
+def _restored(data: dict[str, Any]) -> Metadata:
+    return Metadata(
+        data["name"], data["version"], tuple(data["requires"]), data["requires_python"], tuple(data["extras"])
+    )

@@ -1,0 +1,96 @@
+"""What is asked of one target: the lines that apply to it, and the flavour that they name."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from packaging.version import Version
+
+from lora_env.errors import UsageError
+from lora_env.findings import Finding
+from lora_env.matrix.flavours import Flavour
+from lora_env.matrix.judge import TORCH, Judge
+from lora_env.platforms import applies
+from lora_env.project.lines import COMMAND_LINE, Line
+from lora_env.project.requirements import RequirementList
+from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.stacks.ranking import Ranking
+from lora_env.values import Struct, field, replace
+
+KEPT = "the existing lock has it"
+
+
+class Question(Struct, frozen=True, kw_only=True):
+    judge: Judge
+    lines: list[Line]
+    flavour: Flavour | None
+    findings: list[Finding]
+    """What was set aside, and why."""
+    keep: str | None = None
+    """The stack to prefer."""
+    why: str = KEPT
+    """The reason for that."""
+    most_stacks: int | None = None
+    near: Mapping[str, Version] = field(default_factory=dict)
+
+    def ranking(
+        self, asked: Mapping[str, Ask], *, adds_torchvision: bool, era: Version | None = None
+    ) -> Ranking:
+        if adds_torchvision:
+            asked = {**asked, "torchvision": replace(asked.get("torchvision", Ask()), required=True)}
+        is_late = era and any(stack.id == self.keep and stack.torch > era for stack in self.judge.stacks)
+        keep = None if is_late and self.why == KEPT else self.keep
+        return Ranking(self.judge, asked, flavour=self.flavour, keep=keep, era=era)
+
+
+def question_for(judge: Judge, wanted: RequirementList) -> Question:
+    lines, findings = _leave_out(judge, [line for line in wanted.lines if applies(line.marker, judge.target)])
+    flavour, unused = _flavour(judge, wanted)
+    return Question(judge=judge, lines=lines, flavour=flavour, findings=[*findings, *unused])
+
+
+def _flavour(judge: Judge, wanted: RequirementList) -> tuple[Flavour | None, list[Finding]]:
+    """An index of another vendor's builds is only an offer. A pin such as `+cu121` is what insists."""
+    target = judge.target
+    backend = judge.matrix.catalog.backends[target.backend]
+    named = {one.flavour: one.line for one in reversed(wanted.flavours) if applies(one.line.marker, target)}
+    own = [
+        flavour
+        for flavour in reversed(named)
+        if flavour.family == backend.family and flavour.name in (backend.flavours or [flavour.name])
+    ]
+    # On macOS the `cpu` index holds the only build. Elsewhere it is the drift that must be refused.
+    usable = own or [flavour for flavour in named if flavour.family == "cpu" and target.os != "macos"]
+    if len(usable) > 1:
+        first, second = (f"{flavour} ({named[flavour].origin})" for flavour in usable[:2])
+        raise UsageError(f"the lists name PyTorch's indexes for both {first} and {second}", "Keep one.")
+    if usable:
+        return usable[0], []
+    return None, [
+        Finding(
+            "index-unused",
+            "note",
+            (TORCH,),
+            f"the index for {flavour} ({line.origin}) is not used, since the backend is {target.backend}",
+        )
+        for flavour, line in named.items()
+        if flavour.family != "cpu"
+    ]
+
+
+def _leave_out(judge: Judge, lines: list[Line]) -> tuple[list[Line], list[Finding]]:
+    """Drop a list's packages that no stack of the backend can carry, where the matrix says to."""
+    kept, findings = [], []
+    for line in lines:
+        column = judge.matrix.catalog.package(line.name).column
+        cells = [stack.cells[column] for stack in judge.stacks] if column else []
+        is_users_own = line.origin == COMMAND_LINE or line.constraint
+        if cells and all(cell.leave_out for cell in cells) and not is_users_own:
+            message = f"{line.name} ({line.origin}) is left out: {cells[-1].unavailable}"
+            fix = f"Do not use the trainer's options that need {line.name}."
+            findings.append(
+                Finding(f"{judge.target.backend}-unsupported", "warning", (line.name,), message, fix)
+            )
+        else:
+            kept.append(line)
+    return kept, findings

@@ -1,0 +1,1 @@
+"""These modules resolve the dependencies around one build of torch."""

@@ -1,0 +1,106 @@
+"""A failed resolution, told in terms of the user's own lines."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from packaging.specifiers import SpecifierSet
+
+from lora_env.findings import Finding
+from lora_env.matrix.judge import TORCH
+from lora_env.project.lines import Line
+from lora_env.resolve.root_requirements import Ask, disjoint
+from lora_env.resolve.solver.candidates import Candidate
+from lora_env.resolve.solver.provider import Need, Provider
+from lora_env.values import Struct
+
+Cause = tuple[Need, Candidate | None]
+_MOST_SHOWN = 4
+
+
+class Conflict(Struct, frozen=True):
+    findings: list[Finding]
+    lines: list[Line]
+    torch_bound: SpecifierSet
+    """What packages that the user pinned ask of torch. No stack outside it is worth trying."""
+
+    @property
+    def packages(self) -> set[str]:
+        return {name for finding in self.findings for name in finding.packages}
+
+
+def explain(provider: Provider, causes: Iterable[Cause]) -> Conflict:
+    asked = provider.finder.asked
+    by_name: dict[str, list[Cause]] = {}
+    for need, parent in causes:
+        by_name.setdefault(need.name, []).append((need, parent))
+    findings = list(dict.fromkeys(_finding(provider, name, group) for name, group in by_name.items()))[
+        :_MOST_SHOWN
+    ]
+
+    names: list[str] = []
+    for name in (name for finding in findings for name in finding.packages):
+        while name and name not in names:
+            names.append(name)
+            name = "" if asked.get(name, Ask()).required else provider.reached_from.get(name, "")
+    torch_bound = SpecifierSet()
+    for need, parent in by_name.get(TORCH, ()):
+        if parent and (ask := asked.get(parent.name)) and ask.required and (ask.pin or parent.direct):
+            torch_bound &= need.specifier
+    return Conflict(findings, [line for name in names for line in asked.get(name, Ask()).lines], torch_bound)
+
+
+def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
+    if vetoes := [need.veto for need, _ in causes if need.veto]:
+        return vetoes[0]
+    finder = provider.finder
+    # Backtracking meets one parent in many versions; its newest speaks for them all.
+    newest: dict[str, list[Cause]] = {}
+    for need, parent in causes:
+        group = newest.setdefault(parent.name if parent else "", [])
+        if not group or group[0][1] is None or parent is None or group[0][1].version == parent.version:
+            group.append((need, parent))
+    causes = [cause for group in newest.values() for cause in group]
+    lines = finder.asked.get(name, Ask()).lines
+    wishes = [f"{line.origin} asks for {line.text}" for line in lines]
+    wishes += [
+        f"{parent.name} {parent.version} needs {name}{need.specifier}" for need, parent in causes if parent
+    ]
+    told = "; ".join(list(dict.fromkeys(wishes))[:_MOST_SHOWN])
+    packages = (name, *(parent for parent in newest if parent and parent != name))
+
+    any_age = any(need.any_age for need, _ in causes)
+    clauses = [clause for need, _ in causes for clause in need.specifier]
+    specifier = SpecifierSet(clauses) & finder.asked.get(name, Ask()).specifier
+    outcomes = [] if provider.is_direct(name) else list(finder.outcomes(name, specifier, any_age=any_age))
+    reasons = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
+    if reasons and len(reasons) == len(outcomes):
+        reason = next((reason for reason in reasons if reason.id != "unverified"), reasons[0])
+        if name == TORCH and finder.choice:
+            reason = next((r for r in reasons if r.id != "torch-mismatch"), reason)
+        packages = tuple(dict.fromkeys((*reason.packages, *packages)))
+        return Finding(reason.id, "error", packages, f"{reason.message} ({told})", reason.fix)
+    if demand := next((need.demand for need, _ in causes if need.demand and need.specifier), None):
+        return demand.finding(
+            f"no such {name} suits all" + (f" ({told})" if len(newest) > 1 or lines else "")
+        )
+    if outcomes or provider.is_direct(name) or disjoint(specifier, specifier):
+        fault = "torch-mismatch" if name == TORCH else finder.judge.matrix.catalog.package(name).fault
+        fault = (
+            fault if fault in ("torch-mismatch", "triton-mismatch", "cuda-mismatch") else "library-mismatch"
+        )
+        return Finding(
+            fault, "error", packages, f"no version of {name} suits all: {told}", "Loosen one of these."
+        )
+    releases = list(finder.releases(name))
+    versions = [str(version) for version, _ in releases]
+    where = releases[0][1].source if releases else finder.asked.get(name, Ask()).source or finder.source(name)
+    if not versions:
+        message = f"{where} has no package named {name} ({told})"
+        return Finding(
+            "not-found", "error", packages, message, "Check the spelling, and the index that is set."
+        )
+    message = f"{where} has no {name}{specifier} ({told})"
+    return Finding(
+        "not-found", "error", packages, message, f"Its newest versions are {', '.join(versions[:5])}."
+    )

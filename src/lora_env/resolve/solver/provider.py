@@ -1,0 +1,327 @@
+"""What resolvelib asks: which package next, which candidates, and what each one needs."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING
+
+from packaging.requirements import InvalidRequirement
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+from resolvelib import AbstractProvider, ResolutionTooDeep
+
+from lora_env.distributions.metadata import Metadata, allows_python
+from lora_env.distributions.source_trees import BuildFailed
+from lora_env.findings import Finding
+from lora_env.index.pages import File
+from lora_env.matrix.constraints import Demand
+from lora_env.matrix.judge import TORCH
+from lora_env.matrix.stacks import PYPI
+from lora_env.resolve.fetch.direct import Direct
+from lora_env.resolve.fetch.sdists import SourceReader
+from lora_env.resolve.root_requirements import ANY, all_of, binds, pin_of
+from lora_env.resolve.solver.candidates import COMPILED, Candidate, Finder, gpu_source_refusal
+from lora_env.resolve.solver.requires_dist import dependency_in
+from lora_env.values import Struct, replace
+
+if TYPE_CHECKING:
+    from resolvelib.structs import RequirementInformation
+
+TORCHVISION = "torchvision"
+_VETOED = "not "
+_MOST_BUILD_FAILURES = 3
+MOST_RETRIES = 600
+"""Of packages in other versions than their first."""
+
+
+class Need(Struct, frozen=True, kw_only=True):
+    name: str
+    extra: str = ""
+    specifier: SpecifierSet = ANY
+    optional: bool = False
+    """It bounds the package without asking for it."""
+    implied: bool = False
+    """It is lora-env's addition, not its parent's dependency."""
+    any_age: bool = False
+    """Its parent is of the stack, or was let past `--exclude-newer` for the stack's sake."""
+    demand: Demand | None = None
+    veto: Finding | None = None
+    """Nothing meets it. This is how a candidate is turned down once its metadata has been read."""
+
+
+def needs_of(name: str, specifier: SpecifierSet, extras: Iterable[str]) -> list[Need]:
+    return [Need(name=name, extra=extra, specifier=specifier) for extra in ("", *sorted(extras))]
+
+
+class Provider(AbstractProvider[Need, Candidate, str]):
+    def __init__(self, finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -> None:
+        self.finder = finder
+        self.target = finder.judge.target
+        self.passed_over: dict[Candidate, Finding] = {}
+        """Sdists that were turned down for what was inside them."""
+        self._reader = reader
+        self._directs = directs
+        self.with_torch: set[Candidate] = set()
+        """Sdists that are built against the locked torch."""
+        self.tries: Counter[str] = Counter()
+        """How many versions of each package have been read."""
+        self._order = {name: number for number, name in enumerate(finder.asked)}
+        self._dependencies: dict[Candidate, list[Need]] = {}
+        self._looked_ahead: set[tuple[str, ...]] = set()
+        self.reached_from: dict[str, str] = {}
+        """For each package, one that needed it."""
+
+    def identify(self, requirement_or_candidate: Need | Candidate) -> str:
+        thing = requirement_or_candidate
+        if isinstance(thing, Need) and thing.veto:
+            return _VETOED + thing.name
+        return f"{thing.name}[{thing.extra}]" if thing.extra else thing.name
+
+    def get_preference(
+        self,
+        identifier: str,
+        resolutions: Mapping[str, Candidate],
+        candidates: Mapping[str, Iterator[Candidate]],
+        information: Mapping[str, Iterator[RequirementInformation[Need, Candidate]]],
+        backtrack_causes: Sequence[RequirementInformation[Need, Candidate]],
+    ) -> tuple[bool, bool, bool, bool, bool, float, str]:
+        """What leaves the least choice goes first; the name breaks ties, so that runs repeat."""
+        needs = [entry.requirement for entry in information[identifier]]
+        name = identifier.partition("[")[0]
+        in_conflict = any(
+            name in (cause.requirement.name, cause.parent.name if cause.parent else "")
+            for cause in backtrack_causes
+        )
+        operators = {clause.operator for need in needs for clause in need.specifier}
+        return (
+            all(need.optional for need in needs),
+            name != TORCH and name not in self._directs,
+            "==" not in operators,
+            not in_conflict,
+            not operators & {"<", "<=", "~="},
+            self._order.get(name, math.inf),
+            identifier,
+        )
+
+    def find_matches(
+        self,
+        identifier: str,
+        requirements: Mapping[str, Iterator[Need]],
+        incompatibilities: Mapping[str, Iterator[Candidate]],
+    ) -> Callable[[], Iterator[Candidate]]:
+        needs = list(requirements[identifier])
+        refused = set(incompatibilities[identifier])
+        # From the identifier, since no need is left where every package that had one was unpinned.
+        name, _, extra = identifier.removesuffix("]").partition("[")
+        if extra and name in requirements:
+            needs += requirements[name]
+
+        def matches() -> Iterator[Candidate]:
+            if identifier.startswith(_VETOED):
+                return
+            found = (
+                [Candidate(name=name, version=None)]
+                if all(n.optional for n in needs)
+                else self._find(name, all_of(n.specifier for n in needs), any(n.any_age for n in needs))
+            )
+            for candidate in found:
+                candidate = replace(candidate, extra=extra) if extra else candidate
+                if not refused or candidate not in refused:
+                    yield candidate
+
+        return matches
+
+    def is_direct(self, name: str) -> bool:
+        return name in self._directs
+
+    def _find(self, name: str, specifier: SpecifierSet, any_age: bool) -> Iterable[Candidate]:
+        if name not in self._directs:
+            return self.finder.find(name, specifier, any_age=any_age)
+        direct, choice = self._directs[name], self.finder.choice
+        version = self.finder.as_built(name, direct.package.version, "url:")
+        if not specifier.contains(version, True) or (
+            name == TORCH and choice and choice.objection(name, version)
+        ):
+            return []
+        return [Candidate(name=name, version=version, source=direct.package.source, direct=direct)]
+
+    def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
+        if candidate.version is None:
+            return requirement.optional
+        return not requirement.specifier or requirement.specifier.contains(candidate.version, True)
+
+    def get_dependencies(self, candidate: Candidate) -> list[Need]:
+        if candidate not in self._dependencies:
+            self.tries[candidate.name] += not candidate.extra
+            if self.tries[candidate.name] > 1 and self.tries.total() - len(self.tries) > MOST_RETRIES:
+                raise ResolutionTooDeep(MOST_RETRIES)
+            tries = self.tries[candidate.name]
+            if not candidate.extra and (tries in (2, 4, 8) or tries % 16 == 0):
+                self.finder.supply.ahead(partial(self._read_older, candidate, min(2 * tries, 32)))
+            needs, finder = self._needs(candidate), self.finder
+            if finder.cutoff and (
+                finder.is_late(candidate.release) or finder.judge.matrix.governs(candidate.name)
+            ):
+                needs = [replace(need, any_age=True) for need in needs]
+            self._dependencies[candidate] = needs
+            for need in needs:
+                self.reached_from.setdefault(need.name, candidate.name)
+                self.look_ahead(need)
+        return self._dependencies[candidate]
+
+    def metadata(self, candidate: Candidate) -> Metadata:
+        if candidate.direct:
+            return candidate.direct.metadata
+        if not (candidate.file and candidate.release):
+            return self.finder.installed[candidate.name]
+        if candidate.file.name.endswith(".whl"):
+            return self.finder.supply.metadata(candidate.source, candidate.file)
+        if candidate.tier == COMPILED and candidate.release.wheels:
+            # Another platform's wheel answers without starting a compiler.
+            return self.finder.supply.metadata(candidate.source, candidate.release.wheels[0])
+        return self._reader.of_sdist(
+            candidate.source, candidate.file, with_torch=candidate in self.with_torch
+        )
+
+    def _against_building(self, candidate: Candidate, file: File, version: Version) -> Finding | None:
+        """The refusal of a GPU extension that nobody asked to have compiled."""
+        name, finder = candidate.name, self.finder
+        policy = finder.judge.matrix.catalog.package(name).source_build
+        if policy == "safe":
+            return None
+        evidence = self._reader.inspect(candidate.source, file)
+        if evidence.how and not (policy == "with-torch" or name in finder.inputs.allow_source_build):
+            return gpu_source_refusal(name, version, f" ({evidence.how})")
+        if evidence.with_torch or policy == "with-torch":
+            self.with_torch.add(candidate)
+        return None
+
+    def _needs(self, candidate: Candidate) -> list[Need]:
+        name, version = candidate.name, candidate.version
+        if version is None:
+            return []
+        outcome = self._read(candidate, version)
+        if isinstance(outcome, Finding):
+            return [Need(name=name, veto=outcome)]
+        if candidate.extra:
+            return [Need(name=name, specifier=SpecifierSet(f"=={version}")), *outcome]
+        choice = self.finder.choice
+        for demand in self.finder.judge.demands(name, version, choice.torch if choice else None):
+            needed = demand.requirement
+            if not binds(demand, self.finder.asked):
+                continue
+            # A chosen torch's bounds already filter every candidate.
+            if demand.added or not (choice and name == TORCH):
+                outcome.append(
+                    Need(
+                        name=needed.name, specifier=needed.specifier, optional=not demand.added, demand=demand
+                    )
+                )
+        if choice:
+            if (
+                candidate.file
+                and (cell := choice.plugins.get(name))
+                and cell.via
+                and cell.versions.contains(version)
+            ):
+                outcome += needs_of(name, SpecifierSet(f"=={version}"), cell.via.extras)[1:]
+            if extras := choice.gpu_extras(name):
+                offered = set(extras) & set(self.metadata(candidate).extras)
+                outcome += needs_of(name, SpecifierSet(f"=={version}"), offered)[1:]
+        if name == TORCH and self.finder.inputs.adds_torchvision:
+            outcome.append(Need(name=TORCHVISION, implied=True))
+        return outcome
+
+    def _read(self, candidate: Candidate, version: Version) -> list[Need] | Finding:
+        name = candidate.name
+        is_sdist = candidate.file is not None and not candidate.file.name.endswith(".whl")
+        failures = [(other, finding) for other, finding in self.passed_over.items() if other.name == name]
+        if is_sdist and len(failures) >= _MOST_BUILD_FAILURES:
+            return failures[0][1]
+        try:
+            if (
+                is_sdist
+                and candidate.file
+                and (no := self._against_building(candidate, candidate.file, version))
+            ):
+                self.passed_over[candidate] = no
+                return no
+            metadata = self.metadata(candidate)
+            if not allows_python(metadata.requires_python, self.target.python):
+                message = (
+                    f"{name} {version} needs Python {metadata.requires_python}, not {self.target.python}"
+                )
+                return Finding("python-unsupported", "error", (name,), message, "Pass --python.")
+            needs = self._declared(metadata, candidate.extra)
+            with_torch = (
+                candidate.direct.package.builds_with_torch
+                if candidate.direct
+                else candidate in self.with_torch
+            )
+            return [*needs, Need(name=TORCH)] if with_torch else needs
+        except (BuildFailed, InvalidRequirement) as error:
+            message = f"the dependencies of {name} {version} cannot be read: {str(error).splitlines()[0]}"
+            finding = Finding("bad-metadata", "error", (name,), message, f"Use another version of {name}.")
+        self.passed_over[candidate] = finding
+        return finding
+
+    def _declared(self, metadata: Metadata, extra: str) -> list[Need]:
+        needs, asked = [], self.finder.asked
+        lines = asked[metadata.name].lines if metadata.name in asked else []
+        if {line.no_deps for line in lines if not line.constraint} == {True}:
+            return []
+        platform, python = self.target.platform, self.target.python
+        for text in metadata.requires:
+            if needed := dependency_in(text, extra, platform, python):
+                name = needed.name
+                if needed.url and name not in self._directs:
+                    raise InvalidRequirement(f"it needs {name} @ {needed.url}, which the list must name too")
+                is_overridden = name in asked and any(line.override for line in asked[name].lines)
+                needs += needs_of(name, ANY if is_overridden else needed.specifier, needed.extras)
+        return needs
+
+    def look_ahead(self, need: Need) -> None:
+        """Fetch what the resolver will probably ask for next. Only PyPI's wheels are read on a guess."""
+        # A lower bound seldom changes which release is the best, and any other often does.
+        bounds = tuple(clause.version for clause in need.specifier if not clause.operator.startswith(">"))
+        key = (need.name, need.extra, *bounds)
+        if need.optional or need.veto or key in self._looked_ahead or need.name in self._directs:
+            return
+        self._looked_ahead.add(key)
+        self.finder.supply.ahead(partial(self._guess, need))
+
+    def _read_older(self, tried: Candidate, count: int) -> None:
+        """A package that is being walked back will probably be walked as far again."""
+        if tried.source == PYPI and tried.version and tried.file:
+            older = self.finder.find(tried.name, SpecifierSet(f"<{tried.version.public}"))
+            for candidate in itertools.islice(older, count):
+                if candidate.file and candidate.file.name.endswith(".whl"):
+                    self.finder.supply.ahead(partial(self.metadata, candidate))
+
+    def _is_new_guess(self, need: Need) -> bool:
+        """Other stacks and targets have mostly made the same."""
+        name, finder = need.name, self.finder
+        torch = finder.choice.torch if finder.choice and finder.judge.matrix.governs(name) else None
+        wishes = (
+            finder.kept.get(name),
+            finder.shared.get(name),
+            name in finder.asked and str(finder.asked[name].specifier),
+        )
+        key = name, need.extra, str(need.specifier), self.target.platform, self.target.python, torch, wishes
+        return finder.supply.guesses.setdefault(key, mine := object()) is mine
+
+    def _guess(self, need: Need) -> None:
+        if self.finder.source(need.name) != PYPI or not self._is_new_guess(need):
+            return
+        best = next(self.finder.find(need.name, need.specifier, any_age=need.any_age), None)
+        if best and best.file and best.file.name.endswith(".whl"):
+            try:
+                needs = self._declared(self.metadata(best), need.extra)
+            except InvalidRequirement:
+                return
+            for further in sorted(needs, key=lambda further: pin_of(further.specifier) is None):
+                self.look_ahead(further)

@@ -1,1 +1,0 @@
-"""Look into a matrix: list it, lint it, compare two, and write its page."""

@@ -1,0 +1,1 @@
+"""What several test modules share: fake indexes, fake environments and the driver of the real command."""
