@@ -15,14 +15,14 @@ from test_projects import PYPROJECT
 
 from lora_env.environment.package_lists import facts_in, read_paste
 from lora_env.errors import UsageError
-from lora_env.index.listing import Listing, Shelf, grouped
+from lora_env.index.listing import Listing, PageBuffer, grouped
 from lora_env.lockfile.format import dumps, loads
 from lora_env.matrix.judge import Judge
-from lora_env.project.inputs import Recipe, gather
+from lora_env.project.inputs import InputOptions, gather
 from lora_env.project.settings import load_settings
 from lora_env.resolve.staleness import refresh_command
 from lora_env.tables import Table
-from lora_env.target import Target, TargetWish
+from lora_env.target import Target, TargetSpec
 from lora_env.values import replace
 from support.driver import CHECKOUT
 
@@ -99,7 +99,9 @@ def test_pyproject(tmp_path_factory, data):
         tomlkit.dumps(mutated(data.draw, Table.parse(PYPROJECT, "").data)), "utf-8"
     )
     try:
-        assert gather(root, Recipe(extras=("all", "cu124"), groups=("dev",)), load_settings(root)).digest
+        assert gather(
+            root, InputOptions(extras=("all", "cu124"), groups=("dev",)), load_settings(root)
+        ).digest
     except UsageError as error:
         assert error.findings[0].fix
 
@@ -133,7 +135,7 @@ WORDS += [
 @fuzz
 @given(st.lists(st.sampled_from(WORDS), max_size=20).map("".join))
 def test_pasted_lists(matrix, text):
-    facts = facts_in(text, matrix).over(TargetWish(os="linux", arch="x86_64", python="3.11"))
+    facts = facts_in(text, matrix).with_defaults(TargetSpec(os="linux", arch="x86_64", python="3.11"))
     judge = Judge(matrix, Target(os="linux", arch="x86_64", python="3.11", backend="cuda"))
     assert all(finding.message for finding in judge.findings(read_paste(text, facts, matrix).versions))
 
@@ -165,7 +167,7 @@ def test_index_pages(data):
             page, parts = grouped(text.encode(), kind, "https://index.example/a/", "a")
         except ValueError:
             continue
-        for release in Listing(page, Shelf().put(parts)).releases("a", "pypi"):
+        for release in Listing(page, PageBuffer().put(parts)).releases("a", "pypi"):
             assert all(file.url.startswith("http") for file in (*release.wheels, *release.sdists))
 
 
@@ -182,6 +184,6 @@ def test_a_pages_releases_are_in_the_order_of_their_versions(versions):
     names = [name for version in versions for name in (f"a-{version}-py3-none-any.whl", f"a-{version}.zip")]
     body = json.dumps({"files": [{"filename": name, "url": f"/{name}"} for name in names]}).encode()
     page, parts = grouped(body, "json", "https://index.example/a/", "a")
-    releases = Listing(page, Shelf().put(parts)).releases("a", "pypi")
+    releases = Listing(page, PageBuffer().put(parts)).releases("a", "pypi")
     assert [release.version for release in releases] == sorted(set(map(Version, versions)), reverse=True)
     assert sorted(file.name for one in releases for file in (*one.wheels, *one.sdists)) == sorted(names)

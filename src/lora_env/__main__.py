@@ -48,15 +48,15 @@ def start() -> None:
 
 def _answer(arguments: list[str]) -> int:
     if arguments[:1] == ["sync"] and sys.stdout:
-        from lora_env.install.stamp import standing_answer
+        from lora_env.install.stamp import cached_output
 
-        if (answer := standing_answer(arguments)) is not None:
+        if (answer := cached_output(arguments)) is not None:
             _show(answer)
             return 0
     elif arguments[:1] == ["lock"] and sys.stdout:
         from lora_env.cli import lock_stamp
 
-        if (kept := lock_stamp.standing_answer(arguments)) is None:
+        if (kept := lock_stamp.cached_output(arguments)) is None:
             _import_msgspec()
             return lock_stamp.remembering(arguments)
         _show(kept[0])

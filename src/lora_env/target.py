@@ -42,7 +42,7 @@ class Target(Struct, frozen=True, kw_only=True):
         return f"{card}, {self.os} {self.arch}, Python {self.python}"
 
 
-class TargetWish(Struct, frozen=True, kw_only=True):
+class TargetSpec(Struct, frozen=True, kw_only=True):
     """A target as far as the user has described it."""
 
     gpus: tuple[str, ...] = ()
@@ -53,7 +53,7 @@ class TargetWish(Struct, frozen=True, kw_only=True):
     driver: str = ""
     zluda: str = ""
 
-    def over(self, other: TargetWish) -> TargetWish:
+    def with_defaults(self, other: TargetSpec) -> TargetSpec:
         """This wish, completed from `other`, whose backend and driver count only for its own GPUs."""
         if self.gpus and other.gpus and self.gpus != other.gpus:
             other = replace(other, backend="", driver="", zluda="")

@@ -12,7 +12,7 @@ from urllib.parse import urlencode
 import pytest
 
 from lora_env.matrix.judge import Judge
-from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.ranking import Ranking
 from lora_env.target import Target
 from support.driver import A100
@@ -74,7 +74,9 @@ def test_its_answers_are_the_order_in_which_lock_tries_the_stacks(site, matrix):
             orders = way["pythons"]["3.11"]["orders"] if way["pythons"] else {"": [None]}
             # The older card has the most stacks, and the other two cover the extras.
             for extras, numbers in list(orders.items())[: 1 if arch == "sm_80" else None]:
-                asked = {name: Ask(required=True) for name in ("torch", "torchvision", *extras.split())}
+                asked = {
+                    name: RootRequirement(required=True) for name in ("torch", "torchvision", *extras.split())
+                }
                 for driver, number in zip((None, *way["drivers"]), numbers, strict=True):
                     target = Target(
                         os=os, arch=cpu, python="3.11", backend=way["backend"], gpus=gpus, driver=driver

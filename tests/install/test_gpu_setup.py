@@ -21,8 +21,8 @@ from lora_env.environment.venvs import Venv
 from lora_env.errors import OutsideError, Refusal
 from lora_env.index.sources import Sources
 from lora_env.install.gpu.hip import discrete_index
-from lora_env.install.selection import Fit
-from lora_env.install.venv_sync import Sync
+from lora_env.install.selection import LockMatch
+from lora_env.install.venv_sync import VenvSync
 from lora_env.lockfile.model import Lock, LockedFile, LockedInputs, LockedPackage
 from lora_env.machine.host import host_python
 from lora_env.matrix.judge import Judge
@@ -106,8 +106,8 @@ class Bench:
         )
 
     def sync(self, lock, *, gpu_is_here=True, venv=None):
-        return Sync(
-            fit=Fit(Path("lock.toml"), lock, Judge(self.matrix, lock.target), [], gpu_is_here),
+        return VenvSync(
+            fit=LockMatch(Path("lock.toml"), lock, Judge(self.matrix, lock.target), [], gpu_is_here),
             venv=venv or self.venv,
             root=self.root,
             open_sources=lambda: Sources(self.matrix.catalog.indexes, mirrors={}, offline=False),

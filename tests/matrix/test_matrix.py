@@ -10,7 +10,7 @@ from lora_env.matrix.flavours import flavour_in, has_kernels
 from lora_env.matrix.judge import Judge
 from lora_env.matrix.load import load_matrix
 from lora_env.platforms import tag_ranks, tags_of
-from lora_env.project.inputs import Recipe, gather
+from lora_env.project.inputs import InputOptions, gather
 from lora_env.project.settings import Settings
 from lora_env.target import BACKENDS, PLATFORMS, Target
 from support.driver import CHECKOUT
@@ -93,7 +93,7 @@ def test_which_build_serves_which_card(matrix, torch, platform, gpu, runs):
 def test_the_judge_accepts_each_shipped_lock(matrix, tmp_path, path):
     lock = SHIPPED.locks[path]
     assert Judge(matrix, lock.target).findings(lock.builds, whole=True) == []
-    assert lock.inputs.digest == gather(tmp_path, Recipe(), Settings()).digest
+    assert lock.inputs.digest == gather(tmp_path, InputOptions(), Settings()).digest
     assert dumps(lock) == path.read_text("utf-8")
 
 

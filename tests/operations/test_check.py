@@ -8,7 +8,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from lora_env.environment.package_lists import facts_in, read_paste
-from lora_env.target import TargetWish
+from lora_env.target import TargetSpec
 from support.driver import A100, LINUX
 from support.fake_binaries import elf, pe
 from support.fake_environment import FakeEnvironment, torch_files, vision_files, xformers_files
@@ -204,7 +204,7 @@ def test_only_what_a_label_says_counts_against_an_unknown_version(project, text,
     | st.text()
 )
 def test_no_paste_crashes_the_reader(matrix, text):
-    facts = facts_in(text, matrix).over(TargetWish(os="linux", python="3.11"))
+    facts = facts_in(text, matrix).with_defaults(TargetSpec(os="linux", python="3.11"))
     assert all(name == name.lower() for name in read_paste("torch " + text, facts, matrix).versions)
 
 

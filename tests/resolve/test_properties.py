@@ -15,7 +15,7 @@ from lora_env.index.sources import Sources
 from lora_env.lockfile.format import dumps, loads
 from lora_env.matrix.judge import Judge
 from lora_env.platforms import applies
-from lora_env.project.inputs import Recipe, gather
+from lora_env.project.inputs import InputOptions, gather
 from lora_env.project.settings import Settings
 from lora_env.resolve.locker import Locker, Request
 from lora_env.target import Target
@@ -76,7 +76,7 @@ def locked(matrix, index, root, lines, gpu="a100", driver=None):
             matrix.catalog.indexes, index_url=f"{index.url}/simple", mirrors=mirrors, offline=False
         )
 
-    inputs = gather(root, Recipe(packages=tuple(lines)), Settings())
+    inputs = gather(root, InputOptions(packages=tuple(lines)), Settings())
     with Locker(matrix, sources, lambda text: None) as locker:
         try:
             return locker.lock(Request(inputs=inputs, target=target)).lock

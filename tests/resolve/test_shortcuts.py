@@ -22,11 +22,11 @@ from lora_env.platforms import holds_on, newer_glibc_ranks, tag_ranks
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
 from lora_env.resolve.solver import descent
-from lora_env.resolve.solver.backjumping import disproof, missed_solution
+from lora_env.resolve.solver.backjumping import missed_solution, prove_unsatisfiable
 from lora_env.resolve.solver.candidates import Candidate
-from lora_env.resolve.solver.provider import Need, Provider, needs_of
+from lora_env.resolve.solver.provider import Provider, SolverRequirement, needs_of
 from lora_env.resolve.solver.requires_dist import Dependency, dependency_in
-from lora_env.resolve.solver.resolvelib_patch import Rounds
+from lora_env.resolve.solver.resolvelib_patch import PatchedResolution
 from lora_env.target import PLATFORMS
 
 
@@ -50,7 +50,7 @@ class Graph(Provider):
         name, bound = pick(self._names), pick(["", "", "", ">=", "<=", "!=", "=="])
         specifier = SpecifierSet(bound and f"{bound}{pick('1234')}")
         if self._random.random() < 0.15:
-            return [Need(name=name, specifier=specifier, optional=True)]
+            return [SolverRequirement(name=name, specifier=specifier, optional=True)]
         return needs_of(name, specifier, pick([(), (), (), ("more",)]))
 
     def _find(self, name, specifier, any_age):
@@ -60,7 +60,7 @@ class Graph(Provider):
         name, version, extra = candidate.name, candidate.version, candidate.extra
         if version is None:
             return []
-        itself = [Need(name=name, specifier=SpecifierSet(f"=={version}"))] if extra else []
+        itself = [SolverRequirement(name=name, specifier=SpecifierSet(f"=={version}"))] if extra else []
         return [*itself, *self._needs_of[name, version.major, extra]]
 
 
@@ -79,7 +79,7 @@ def test_the_descent_pins_what_resolvelibs_own_loop_would(monkeypatch, history):
     monkeypatch.setattr(descent, "_HISTORY", history)
     stepped_back, answered = [], 0
 
-    class Counting(Rounds):
+    class Counting(PatchedResolution):
         def _backjump(self, causes):
             stepped_back.append(seed)
             return super()._backjump(causes)
@@ -101,7 +101,7 @@ def test_the_second_opinion_finds_what_resolvelib_finds_and_more():
         if (pins := missed_solution(graph, graph.roots)) is not None:
             assert_meets(graph, pins)
         try:
-            Rounds(graph).resolve(graph.roots, 10_000)
+            PatchedResolution(graph).resolve(graph.roots, 10_000)
         except ResolutionImpossible:
             rescued += [seed] if pins else []
         else:
@@ -112,7 +112,7 @@ def test_the_second_opinion_finds_what_resolvelib_finds_and_more():
 def test_a_quick_no_is_true_and_covers_most_cases():
     graphs = [Graph(seed) for seed in range(3000)]
     impossible = {graph for graph in graphs if missed_solution(graph, graph.roots) is None}
-    disproved = {graph for graph in graphs if disproof(graph, graph.roots)}
+    disproved = {graph for graph in graphs if prove_unsatisfiable(graph, graph.roots)}
     assert disproved <= impossible
     assert len(disproved) > 0.8 * len(impossible) > 100
 

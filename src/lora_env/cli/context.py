@@ -14,7 +14,7 @@ from lora_env.files import relative_to
 from lora_env.machine.detect import Machine, detect
 from lora_env.matrix.load import Matrix, load_matrix
 from lora_env.project.settings import Settings, load_settings
-from lora_env.target import TargetWish
+from lora_env.target import TargetSpec
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
@@ -57,8 +57,8 @@ class Context:
         return (self.arguments.venv or self.root / self.settings.venv).resolve()
 
 
-def target_flags(arguments: argparse.Namespace) -> TargetWish:
-    return TargetWish(
+def target_flags(arguments: argparse.Namespace) -> TargetSpec:
+    return TargetSpec(
         gpus=tuple(arguments.gpu),
         **{
             key: getattr(arguments, key) or ""

@@ -16,10 +16,10 @@ from lora_env.operations.verdict import judge_for
 from lora_env.repair.apply import apply_repair, runnable_python
 from lora_env.repair.planner import Planner, Repair
 from lora_env.resolve.locker import Locker
-from lora_env.target import TargetWish
+from lora_env.target import TargetSpec
 
 
-def fix(context: Context, environment: Environment, wish: TargetWish, before: Checked) -> Checked:
+def fix(context: Context, environment: Environment, spec: TargetSpec, before: Checked) -> Checked:
     """The environment as it is afterwards, which is `before` if nothing was changed."""
     report, matrix = context.report, context.matrix
     report.data["fix"] = {"applied": False, "install": {}, "remove": {}}
@@ -44,7 +44,7 @@ def fix(context: Context, environment: Environment, wish: TargetWish, before: Ch
                 )
 
             def verify(changed: Environment, scratch: Path) -> None:
-                after = check_environment(context, changed, wish)
+                after = check_environment(context, changed, spec)
                 ours = set(repair.versions)
                 left = [
                     error
@@ -65,13 +65,13 @@ def fix(context: Context, environment: Environment, wish: TargetWish, before: Ch
                         left, [f"The repair did not work, so {shown(environment.root)} is left as it was."]
                     )
 
-            apply_repair(environment, repair, locker.supply.sources, verify, report.progress)
+            apply_repair(environment, repair, locker.fetcher.sources, verify, report.progress)
     except LoraEnvError:
         report.add(errors)
         raise
     report.data["fix"]["applied"] = True
     report.say(f"Applied the change to {shown(environment.root)}.")
-    return check_environment(context, Environment.at(environment.root), wish)
+    return check_environment(context, Environment.at(environment.root), spec)
 
 
 def _with(checked: Checked, note: Finding) -> Checked:

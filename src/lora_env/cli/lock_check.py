@@ -9,27 +9,27 @@ from lora_env.cli.context import Context, shown
 from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.folder import LockFolder
 from lora_env.lockfile.model import Lock
-from lora_env.machine.targets import Aim
+from lora_env.machine.targets import ResolvedTarget
 from lora_env.matrix.judge import Judge
-from lora_env.project.inputs import Recipe
+from lora_env.project.inputs import InputOptions
 from lora_env.resolve.staleness import inputs_of, staleness
 from lora_env.target import Target
 from lora_env.values import replace
 
 
-def check_folder(context: Context, folder: LockFolder, recipe: Recipe) -> None:
+def check_folder(context: Context, folder: LockFolder, recipe: InputOptions) -> None:
     for error in folder.unreadable.values():
         context.report.fail(error)
     for path, lock in folder.locks.items():
         _check(context, path, lock, recipe, lock.target)
     settings = context.settings
-    pythons = {wish.python or settings.target.python for wish in (settings.target, *settings.targets)}
+    pythons = {spec.python or settings.target.python for spec in (settings.target, *settings.targets)}
     if "" not in pythons and not any(lock.target.python in pythons for lock in folder.locks.values()):
         message = f"{settings.origin} names Python {' or '.join(sorted(pythons))}, and no lock is for that"
         context.report.add([Finding("stale-lock", "error", (), message, "Run `lora-env lock`.")])
 
 
-def check_target(context: Context, folder: LockFolder, recipe: Recipe, one: Aim) -> None:
+def check_target(context: Context, folder: LockFolder, recipe: InputOptions, one: ResolvedTarget) -> None:
     written = one.as_written
     folder.refuse_damaged(written)
     if path := folder.nearest(written, any_python=one.python_is_open):
@@ -40,18 +40,18 @@ def check_target(context: Context, folder: LockFolder, recipe: Recipe, one: Aim)
         context.report.add([_absent(folder, one, "Run the same command without --check.")])
 
 
-def check_present(context: Context, folder: LockFolder, one: Aim) -> None:
+def check_present(context: Context, folder: LockFolder, one: ResolvedTarget) -> None:
     if not folder.nearest(one.as_written, any_python=one.python_is_open):
         context.report.add([_absent(folder, one, "Run `lora-env lock --all`.")])
 
 
-def _absent(folder: LockFolder, one: Aim, fix: str) -> Finding:
+def _absent(folder: LockFolder, one: ResolvedTarget, fix: str) -> Finding:
     return Finding("stale-lock", "error", (), f"{shown(folder.path)} has no lock for {one.target}", fix)
 
 
-def _check(context: Context, path: Path, lock: Lock, recipe: Recipe, target: Target) -> None:
+def _check(context: Context, path: Path, lock: Lock, recipe: InputOptions, target: Target) -> None:
     """With nothing named on the command line, a lock answers to the arguments that it was made with."""
-    inputs = inputs_of(lock, context.root, context.settings, None if recipe == Recipe() else recipe)
+    inputs = inputs_of(lock, context.root, context.settings, None if recipe == InputOptions() else recipe)
     findings = staleness(lock, path, inputs, context.matrix, "error")
     if target.zluda != lock.target.zluda:
         message = f"{shown(path)} pins ZLUDA {lock.target.zluda}"

@@ -14,7 +14,7 @@ from lora_env.lockfile.model import Lock
 from lora_env.matrix.load import Matrix
 from lora_env.project.inputs import Inputs
 from lora_env.project.settings import load_settings
-from lora_env.resolve.staleness import inputs_of, recipe_of, staleness
+from lora_env.resolve.staleness import input_options_of, inputs_of, staleness
 from lora_env.values import Struct, replace
 
 
@@ -70,7 +70,7 @@ class Origin(Struct, frozen=True):
 
 
 def origin_in(root: Path, path: Path, lock: Lock) -> Origin:
-    recipe = recipe_of(lock)
+    recipe = input_options_of(lock)
     if not all((root / file).exists() for file in (*recipe.requirements, *recipe.constraints)):
         return Origin(path, lock, root, "absent")
     try:

@@ -12,7 +12,7 @@ from lora_env.environment.environments import Environment
 from lora_env.environment.installed import read_environment
 from lora_env.errors import UsageError
 from lora_env.machine.host import host_os, host_python
-from lora_env.target import Target, TargetWish
+from lora_env.target import Target, TargetSpec
 from lora_env.values import replace
 
 
@@ -27,7 +27,7 @@ class Reused:
             self._environment = Environment(Path(sys.prefix), tuple(filter(Path.is_dir, sites)))
             self._python = host_python()
 
-    def as_target(self, flags: TargetWish) -> TargetWish:
+    def as_target(self, flags: TargetSpec) -> TargetSpec:
         """What is installed is of use to its own Python only."""
         if self._python and flags.python.split(".")[:2] not in ([""], self._python.split(".")):
             message = f"--reuse keeps what is installed for Python {self._python}, not {flags.python}"

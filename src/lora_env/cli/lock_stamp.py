@@ -28,7 +28,7 @@ def _path(arguments: list[str]) -> str:
     return os.path.join(_cache(), "answers-1", hashlib.sha256(key.encode()).hexdigest()[:40])
 
 
-def standing_answer(arguments: list[str]) -> tuple[str, int] | None:
+def cached_output(arguments: list[str]) -> tuple[str, int] | None:
     try:
         with open(_path(arguments), "rb") as file:
             kept = json.load(file)

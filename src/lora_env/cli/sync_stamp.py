@@ -13,7 +13,7 @@ from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 from lora_env.cli.report import Report
 from lora_env.environment.venvs import Venv
 from lora_env.findings import Finding, errors_in
-from lora_env.install.selection import Fit
+from lora_env.install.selection import LockMatch
 from lora_env.install.watching import Watch
 
 
@@ -28,7 +28,9 @@ class Stamper:
     def reading(self) -> AbstractContextManager[None]:
         return self._watch.reading() if self._watch else nullcontext()
 
-    def leave(self, venv: Venv, fit: Fit, findings: list[Finding], tell: Callable[[Report], None]) -> None:
+    def leave(
+        self, venv: Venv, fit: LockMatch, findings: list[Finding], tell: Callable[[Report], None]
+    ) -> None:
         """Not where the answer rests on what no fingerprint holds: a HIP SDK, or a tool that failed."""
         is_unsure = fit.lock.zluda or any(finding.id == "detection-failed" for finding in findings)
         if not self._watch or is_unsure or errors_in(findings):

@@ -24,7 +24,7 @@ class BuildFailed(Exception):
     """Its own build backend could not say what it needs."""
 
 
-class Evidence(NamedTuple):
+class GpuBuildSigns(NamedTuple):
     """That building it would compile against CUDA or torch."""
 
     how: str = ""
@@ -55,25 +55,25 @@ def published(folder: Path) -> Metadata | None:
     return parse_metadata(read_text(folder / "PKG-INFO")) if (folder / "PKG-INFO").is_file() else None
 
 
-def torch_evidence(folder: Path) -> Evidence:
+def torch_evidence(folder: Path) -> GpuBuildSigns:
     setup = read_text(folder / "setup.py") if (folder / "setup.py").is_file() else ""
     if use := _TORCH_EXTENSION.search(setup):
-        return Evidence(f"its setup.py uses torch's {use[0]}", True)
+        return GpuBuildSigns(f"its setup.py uses torch's {use[0]}", True)
     needs: tuple[str, ...] = ()
     if (folder / "pyproject.toml").is_file():
         needs = Table.read(folder / "pyproject.toml").table("build-system").texts("requires")
     if re.search(r"^(import|from) torch\b", setup, re.MULTILINE) or any(
         re.match(r"torch\s*($|[<>=!~;\[])", need) for need in needs
     ):
-        return Evidence("it needs torch in order to build", True)
-    return Evidence()
+        return GpuBuildSigns("it needs torch in order to build", True)
+    return GpuBuildSigns()
 
 
-def gpu_evidence(folder: Path) -> Evidence:
+def gpu_evidence(folder: Path) -> GpuBuildSigns:
     if (evidence := torch_evidence(folder)).how:
         return evidence
     source = min((path for path in folder.rglob("*") if path.suffix in _GPU_SOURCES), default=None)
-    return Evidence(f"it holds {source.relative_to(folder).as_posix()}" if source else "")
+    return GpuBuildSigns(f"it holds {source.relative_to(folder).as_posix()}" if source else "")
 
 
 def without_building(folder: Path) -> Metadata:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lora_env.environment.venvs import Installed, Venv, installed_in
 from lora_env.errors import UsageError
-from lora_env.target import TargetWish, normalise_arch
+from lora_env.target import TargetSpec, normalise_arch
 from lora_env.values import Struct
 
 _SITES = (
@@ -66,7 +66,7 @@ class Environment(Struct, frozen=True, dict=True):
         return {found.name: found for found in sorted(self.all_installed, key=order)}
 
     @cached_property
-    def facts(self) -> TargetWish:
+    def facts(self) -> TargetSpec:
         """From its layout and its wheels' tags, so that another machine's folder can be checked."""
         tags = [tag.split("-") for found in self.all_installed for tag in found.tags if tag.count("-") == 2]
         native = Counter(platform for _, _, platform in tags if platform != "any").most_common(1)
@@ -87,7 +87,7 @@ class Environment(Struct, frozen=True, dict=True):
         pythons = (
             f"3.{found[1]}" for name in names if (found := re.fullmatch(r"(?:python|cp)3\.?(\d+)", name))
         )
-        return TargetWish(
+        return TargetSpec(
             os=os,
             arch=normalise_arch(os, arch[1]) if arch else "",
             python=Venv(self.root).python_version or next(pythons, ""),

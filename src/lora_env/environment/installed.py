@@ -108,7 +108,7 @@ def read_environment(environment: Environment, target: Target, matrix: Matrix) -
         version, build = _read(found, reader, target, matrix) if reader in READERS else (found.version, None)
         inventory.versions[name] = version
         if build:
-            inventory.seen[name] = build
+            inventory.builds[name] = build
         if version.base_version != found.version.base_version:
             message = f"{name} is recorded as {found.version}, but its files are those of {version}"
             inventory.findings.append(

@@ -6,15 +6,15 @@ from packaging.version import Version
 
 from lora_env.findings import Finding
 from lora_env.matrix.builds import Build
-from lora_env.target import TargetWish
+from lora_env.target import TargetSpec
 from lora_env.values import Struct, field
 
 
 class Inventory(Struct):
     versions: dict[str, Version] = field(default_factory=dict)
     """Each with the label of its real build, as the judge takes it."""
-    seen: dict[str, Build] = field(default_factory=dict)
-    facts: TargetWish = field(default_factory=TargetWish)
+    builds: dict[str, Build] = field(default_factory=dict)
+    facts: TargetSpec = field(default_factory=TargetSpec)
     """What it says of its own OS, Python and GPU."""
     borrows_kernels: bool = False
     """It sets HSA_OVERRIDE_GFX_VERSION."""

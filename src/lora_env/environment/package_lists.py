@@ -17,7 +17,7 @@ from lora_env.matrix.flavours import flavour_in, labelled, public
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.platforms import marker_environment
-from lora_env.target import TargetWish
+from lora_env.target import TargetSpec
 from lora_env.values import Struct
 
 _NAME = r"(?P<name>[A-Za-z][\w.-]{0,80}?)"
@@ -56,7 +56,7 @@ def _lines(text: str) -> Iterator[str]:
             yield line
 
 
-def _entries(text: str, facts: TargetWish) -> Iterator[_Entry]:
+def _entries(text: str, facts: TargetSpec) -> Iterator[_Entry]:
     for line in _lines(text):
         line, _, marker = line.partition(";")
         if marker and not _applies(marker.strip(" \\"), facts):
@@ -73,7 +73,7 @@ def _entries(text: str, facts: TargetWish) -> Iterator[_Entry]:
                 )
 
 
-def _applies(marker: str, facts: TargetWish) -> bool:
+def _applies(marker: str, facts: TargetSpec) -> bool:
     try:
         return Marker(marker).evaluate(
             marker_environment(f"{facts.os}-{facts.arch or 'x86_64'}", facts.python)
@@ -82,7 +82,7 @@ def _applies(marker: str, facts: TargetWish) -> bool:
         return True
 
 
-def facts_in(text: str, matrix: Matrix) -> TargetWish:
+def facts_in(text: str, matrix: Matrix) -> TargetSpec:
     """What collect_env says of the machine, and what gives a Windows list away."""
 
     def field(pattern: str) -> str:
@@ -100,7 +100,7 @@ def facts_in(text: str, matrix: Matrix) -> TargetWish:
         field(r"GPU models and configuration: (.{1,100})")
     ]
     gpus = [gpu for name in names if (gpu := matrix.gpus.match(re.sub(r" \(gfx.*", "", name)))]
-    return TargetWish(
+    return TargetSpec(
         os=os,
         arch=field(r"\bOS: .{0,100}\((x86_64|aarch64|arm64)\)"),
         python=field(r"Python version: (3\.\d{1,2})") or field(r"^python[ =]+(3\.\d{1,2})"),
@@ -116,7 +116,7 @@ def _conda_label(build: str) -> str:
     return f"cpu.{FOREIGN}" if "cpu" in build else FOREIGN
 
 
-def read_paste(text: str, facts: TargetWish, matrix: Matrix) -> Inventory:
+def read_paste(text: str, facts: TargetSpec, matrix: Matrix) -> Inventory:
     """`facts` has the OS and Python for which markers are evaluated."""
     inventory = Inventory(borrows_kernels="HSA_OVERRIDE_GFX_VERSION" in text)
     renamed = {entry.conda_name: name for name, entry in matrix.catalog.packages.items() if entry.conda_name}

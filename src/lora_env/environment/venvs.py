@@ -36,7 +36,7 @@ class Installed(Struct, frozen=True, dict=True):
     """Its `.dist-info`, `.egg-info` or `.egg-link`."""
 
     @property
-    def stamp(self) -> str:
+    def record_signature(self) -> str:
         """Changes whenever any tool installs the package again, even in the same version."""
         try:
             record = (self.info / "RECORD").stat()

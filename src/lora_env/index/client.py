@@ -20,7 +20,7 @@ from lora_env.errors import OutsideError
 from lora_env.files import path_of
 from lora_env.index.cache import Cache
 from lora_env.index.http import DAMAGED, Http, blocks_of
-from lora_env.index.listing import Listing, Page, Shelf
+from lora_env.index.listing import Listing, Page, PageBuffer
 from lora_env.index.pages import ACCEPT, File
 from lora_env.index.releases import Release
 from lora_env.values import asdict, replace
@@ -64,8 +64,8 @@ class Index:
         self.cache = cache
 
     @cached_property
-    def _shelf(self) -> Shelf:
-        return Shelf()
+    def _shelf(self) -> PageBuffer:
+        return PageBuffer()
 
     @cached_property
     def url(self) -> str:

@@ -110,7 +110,7 @@ def _order(text: str) -> tuple[object, ...] | None:
     return version.epoch, tuple(numbers), 1 if version > base else -1, version
 
 
-class Shelf:
+class PageBuffer:
     """Where a page waits that the cache does not hold: in memory, and past a limit in a temporary file."""
 
     def __init__(self) -> None:

@@ -81,7 +81,7 @@ def make_plan(lock: Lock, venv: Venv, root: Path, *, exact: bool, reinstall: boo
         if fresh
         or reinstall
         or name not in installed
-        or synced.get(name) != [origins[name], installed[name].stamp]
+        or synced.get(name) != [origins[name], installed[name].record_signature]
         or installed[name].has_lost_a_module
     }
     if not fresh:

@@ -14,13 +14,13 @@ from lora_env.machine.detect import DetectedGpu, Machine
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
-from lora_env.target import Gpu, TargetWish
+from lora_env.target import Gpu, TargetSpec
 from lora_env.values import Struct, field, replace
 
 ONE_CARD = "To use one card alone, name it with --gpu, and set CUDA_VISIBLE_DEVICES to it when you train."
 
 
-class Fit(Struct, frozen=True):
+class LockMatch(Struct, frozen=True):
     path: Path
     lock: Lock
     judge: Judge
@@ -38,12 +38,12 @@ class Selector(Struct, frozen=True):
     machine: Machine
     named: tuple[Gpu, ...] | None
     """The GPUs of `--gpu`, which stand in for the ones found. Empty means the CPU."""
-    wish: TargetWish = field(default_factory=TargetWish)
+    spec: TargetSpec = field(default_factory=TargetSpec)
     """The settings' target. Locks for its backend, Python and ZLUDA come first."""
 
     @property
     def python(self) -> str:
-        return ".".join(self.wish.python.strip().split(".")[:2])
+        return ".".join(self.spec.python.strip().split(".")[:2])
 
     @property
     def platform(self) -> str:
@@ -71,7 +71,7 @@ class Selector(Struct, frozen=True):
             lock.with_its_facts(self.matrix), replace(target, gpus=gpus, driver=driver or target.driver)
         )
 
-    def fit(self, path: Path, lock: Lock) -> Fit:
+    def fit(self, path: Path, lock: Lock) -> LockMatch:
         target, name = lock.target, path.name
         vendor = self.matrix.catalog.backends[target.backend].vendor
         cards = [f for f in self.machine.gpus if f.gpu.vendor == vendor and not f.display_only]
@@ -83,7 +83,7 @@ class Selector(Struct, frozen=True):
         if target.platform != self.platform:
             message = f"{name} is for {target.platform}, and this machine is {self.platform}"
             wrong = Finding("wrong-platform", "error", (), message, "Run `lora-env lock`.")
-            return Fit(path, lock, judge, [wrong], False)
+            return LockMatch(path, lock, judge, [wrong], False)
         findings = self._judged(judge, lock, name, found_here=self.named is None and bool(here))
         others = self.named or [f.gpu for f in self.machine.usable if not f.integrated and self.named is None]
         if vendor and not gpus and others and TORCH in lock.builds:
@@ -100,7 +100,7 @@ class Selector(Struct, frozen=True):
             findings.append(
                 Finding("cpu-build", "warning", (TORCH,), message, "Run `lora-env lock` to use it.")
             )
-        return Fit(path, lock, judge, findings, bool(here))
+        return LockMatch(path, lock, judge, findings, bool(here))
 
     def _judged(self, judge: Judge, lock: Lock, name: str, *, found_here: bool) -> list[Finding]:
         """Training runs on the first card, so an old one after it does not stop the install."""
@@ -131,7 +131,7 @@ class Selector(Struct, frozen=True):
         locks: Mapping[Path, Lock],
         venv_python: str,
         is_fresh: Callable[[Path, Lock], bool] = lambda path, lock: True,
-    ) -> list[Fit]:
+    ) -> list[LockMatch]:
         """The locks for this platform and kind of GPU, the best first; it fits if it has no errors."""
         backends = self.matrix.catalog.backends
         local = {path: lock for path, lock in locks.items() if lock.target.platform == self.platform}
@@ -143,7 +143,7 @@ class Selector(Struct, frozen=True):
                 if backends[k.target.backend].vendor == vendor or TORCH not in k.builds
             }
         else:
-            same = {p: k for p, k in local.items() if k.target.backend == self.wish.backend} or local
+            same = {p: k for p, k in local.items() if k.target.backend == self.spec.backend} or local
             if len(locked := sorted({lock.target.backend for lock in same.values()})) > 1:
                 raise UsageError(
                     f"no GPU was found, and there are locks for {', '.join(locked)}",
@@ -151,14 +151,14 @@ class Selector(Struct, frozen=True):
                     id="gpu-needed",
                 )
 
-        def rank(fit: Fit) -> tuple[object, ...]:
+        def rank(fit: LockMatch) -> tuple[object, ...]:
             target = fit.lock.target
             return (
                 not fit.errors,
                 not any(finding.id == "gpu-unsupported" for finding in fit.findings),
-                target.backend == self.wish.backend,
+                target.backend == self.spec.backend,
                 target.python == self.python,
-                bool(self.wish.zluda) and target.zluda == self.wish.zluda.removeprefix("v"),
+                bool(self.spec.zluda) and target.zluda == self.spec.zluda.removeprefix("v"),
                 is_fresh(fit.path, fit.lock),
                 not any(finding.id == "driver-too-old" for finding in fit.findings),
                 bool(self.gpus) and set(self.gpus) <= set(target.gpus),

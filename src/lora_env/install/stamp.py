@@ -122,7 +122,7 @@ def _likely_venv(arguments: list[str]) -> str:
     return ".venv"
 
 
-def standing_answer(arguments: list[str]) -> str | None:
+def cached_output(arguments: list[str]) -> str | None:
     """What `sync` would print, if it has nothing to do and would exit 0."""
     try:
         venv = os.path.realpath(_likely_venv(arguments))

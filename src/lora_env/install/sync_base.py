@@ -20,7 +20,7 @@ from lora_env.install.packages.installer import Installer
 from lora_env.install.packages.pip_commands import UvPip
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.plan import Plan, origin_of
-from lora_env.install.selection import Fit
+from lora_env.install.selection import LockMatch
 from lora_env.install.source_builds.preflight import against_building
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.stacks import PYPI
@@ -38,15 +38,15 @@ def _without_a_driver(finding: Finding) -> Finding:
     return replace(finding, severity="warning", fix=fix)
 
 
-class Synced(Struct):
+class SyncResult(Struct):
     plan: Plan
     changed: bool
     findings: list[Finding]
     imported: dict[str, str] = field(default_factory=dict)
 
 
-class Job(Struct, frozen=True, kw_only=True):
-    fit: Fit
+class SyncBase(Struct, frozen=True, kw_only=True):
+    fit: LockMatch
     root: Path
     open_sources: Callable[[], Sources]
     announce: Callable[[str], None]
@@ -88,7 +88,7 @@ class Job(Struct, frozen=True, kw_only=True):
         installer.build_with_torch(package, self.fit.lock.builds, architectures(gpus))
 
     def test_imports(
-        self, python: Path, versions: Mapping[str, Version], synced: Synced, scratch: Path
+        self, python: Path, versions: Mapping[str, Version], synced: SyncResult, scratch: Path
     ) -> bool:
         catalog, imports = self.fit.judge.matrix.catalog, Imports()
         if modules := modules_of(versions, catalog):
@@ -109,6 +109,9 @@ class Job(Struct, frozen=True, kw_only=True):
         """For a `State`."""
         lock = self.fit.lock
         return {
-            p.name: [origin_of(p, lock, self.root), installed[p.name].stamp if p.name in installed else ""]
+            p.name: [
+                origin_of(p, lock, self.root),
+                installed[p.name].record_signature if p.name in installed else "",
+            ]
             for p in lock.packages
         }

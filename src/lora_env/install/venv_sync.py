@@ -17,28 +17,28 @@ from lora_env.install.gpu import zluda
 from lora_env.install.gpu.setup import GpuSetup
 from lora_env.install.packages.installer import Installer
 from lora_env.install.plan import PIP, Plan, make_plan
-from lora_env.install.sync_base import Job, Synced
+from lora_env.install.sync_base import SyncBase, SyncResult
 from lora_env.lockfile.model import LockedZluda
 from lora_env.values import replace
 
 
-class Sync(Job, frozen=True, kw_only=True):
+class VenvSync(SyncBase, frozen=True, kw_only=True):
     venv: Venv
     exact: bool = False
 
-    def preview(self) -> tuple[Synced, GpuSetup]:
+    def preview(self) -> tuple[SyncResult, GpuSetup]:
         """What `run` would do. Nothing is written or fetched."""
         self.venv.refuse_other_folder()
         plan = make_plan(self.fit.lock, self.venv, self.root, exact=self.exact, reinstall=self.reinstall)
         setup = self.checked_setup(plan)
         changed = not (plan.is_empty and setup.is_in(self.venv))
-        return Synced(plan, changed, [*setup.findings, *self._by_hand(plan)]), setup
+        return SyncResult(plan, changed, [*setup.findings, *self._by_hand(plan)]), setup
 
     def run(
         self,
         reading: Callable[[], AbstractContextManager[None]] = nullcontext,
         settled: Callable[[list[Finding]], None] = lambda findings: None,
-    ) -> Synced:
+    ) -> SyncResult:
         """The inputs are read inside `reading`.
 
         If all is well, `settled` is told what another sync would find, while none can change the venv.
@@ -58,7 +58,7 @@ class Sync(Job, frozen=True, kw_only=True):
                 settled(standing)
         return synced
 
-    def _rebuild(self, synced: Synced, setup: GpuSetup, scratch: Path, test: bool) -> None:
+    def _rebuild(self, synced: SyncResult, setup: GpuSetup, scratch: Path, test: bool) -> None:
         plan, lock = synced.plan, self.fit.lock
         self.name_addresses(plan)
         with staging.staged(self.venv) as stage, self.installer(stage.python, scratch) as installer:
@@ -73,7 +73,9 @@ class Sync(Job, frozen=True, kw_only=True):
                 zluda.unpack(self.fit.judge.matrix.zluda, self._zluda(lock.zluda, installer, synced), stage)
             # All at once, since a later removal could take a file that a new package shares.
             names = {package.name for package in plan.install}
-            replaced = [found for name, found in stage.installed().items() if name in names and found.stamp]
+            replaced = [
+                found for name, found in stage.installed().items() if name in names and found.record_signature
+            ]
             if not plan.fresh and (
                 going := [found for found in (*plan.remove, *replaced) if not found.is_linked]
             ):
@@ -110,7 +112,7 @@ class Sync(Job, frozen=True, kw_only=True):
             installer.add_pip(pip)  # First: starting Python would run a locked package's .pth file.
         installer.install([package for package in packages if package.name not in done])
 
-    def _zluda(self, locked: LockedZluda, installer: Installer, synced: Synced) -> Path:
+    def _zluda(self, locked: LockedZluda, installer: Installer, synced: SyncResult) -> Path:
         from lora_env.index.client import download
 
         def fetch(url: str, destination: Path) -> None:
@@ -130,7 +132,7 @@ class Sync(Job, frozen=True, kw_only=True):
             if found.is_linked and found.name in names:
                 user_files.unlink_project(stage.site_packages, found)
 
-    def _finish(self, venv: Venv, synced: Synced, scratch: Path, test: bool) -> bool:
+    def _finish(self, venv: Venv, synced: SyncResult, scratch: Path, test: bool) -> bool:
         """False if an import failed."""
         passed = test and self.test_imports(venv.python, self.fit.lock.builds, synced, scratch)
         before = self.venv.state().packages

@@ -97,4 +97,4 @@ class Lock(Struct, frozen=True, kw_only=True):
 
     def with_its_facts(self, matrix: Matrix) -> Matrix:
         """The matrix by which this lock is judged."""
-        return self.unlisted.over(matrix) if self.unlisted else matrix
+        return self.unlisted.added_to(matrix) if self.unlisted else matrix

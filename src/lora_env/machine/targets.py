@@ -13,13 +13,13 @@ from lora_env.matrix.flavours import has_kernels
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import dotted
 from lora_env.matrix.zluda import zluda_version
-from lora_env.target import PLATFORMS, Gpu, Target, TargetWish, normalise_arch
+from lora_env.target import PLATFORMS, Gpu, Target, TargetSpec, normalise_arch
 from lora_env.values import Struct, replace
 
 NO_GPU = "cpu"
 
 
-class Aim(Struct, frozen=True):
+class ResolvedTarget(Struct, frozen=True):
     target: Target
     why_backend: str
     python_is_open: bool
@@ -44,19 +44,19 @@ def named_gpus(names: tuple[str, ...], matrix: Matrix) -> tuple[Gpu, ...]:
     return tuple(sorted(cards, key=lambda gpu: gpu.name))
 
 
-def aim(
-    wish: TargetWish, matrix: Matrix, machine: Callable[[], Machine], *, gpu_optional: bool = False
-) -> Aim:
+def resolve_target(
+    spec: TargetSpec, matrix: Matrix, machine: Callable[[], Machine], *, gpu_optional: bool = False
+) -> ResolvedTarget:
     backends = matrix.catalog.backends
-    gpus = named_gpus(wish.gpus, matrix)
-    backend = wish.backend or ("zluda" if wish.zluda else "") or (NO_GPU if wish.gpus and not gpus else "")
+    gpus = named_gpus(spec.gpus, matrix)
+    backend = spec.backend or ("zluda" if spec.zluda else "") or (NO_GPU if spec.gpus and not gpus else "")
     why = "as asked"
-    if wish.zluda and backend != "zluda":
+    if spec.zluda and backend != "zluda":
         raise UsageError(f"--zluda does not go with the {backend} backend", "Drop one of the two.")
     if backend == NO_GPU:
         gpus = ()
-    elif backend and wish.gpus and (not gpus or gpus[0].vendor != backends[backend].vendor):
-        raise UsageError(f"the {backend} backend cannot drive {' or '.join(wish.gpus)}", "Drop --backend.")
+    elif backend and spec.gpus and (not gpus or gpus[0].vendor != backends[backend].vendor):
+        raise UsageError(f"the {backend} backend cannot drive {' or '.join(spec.gpus)}", "Drop --backend.")
 
     possible = [
         b
@@ -64,13 +64,13 @@ def aim(
         if name == backend or (not backend and gpus and b.vendor == gpus[0].vendor)
     ]
     oses = {os for b in possible for os in b.os}
-    os = wish.os or (next(iter(oses)) if len(oses) == 1 else host_os())
+    os = spec.os or (next(iter(oses)) if len(oses) == 1 else host_os())
     if oses and os not in oses:
         raise UsageError(
             f"{backend or gpus[0].name} is not supported on {os}",
             f"Pass --os {' or --os '.join(sorted(oses))}.",
         )
-    arch = _arch(wish.arch, os, is_apple=oses == {"macos"})
+    arch = _arch(spec.arch, os, is_apple=oses == {"macos"})
     is_here = (os, arch) == (host_os(), host_arch())
 
     findings: list[Finding] = []
@@ -98,7 +98,7 @@ def aim(
     if not backend:
         backend, why = _default_backend(gpus, os, arch, matrix)
 
-    driver = _driver(wish.driver) if backend == "cuda" or gpu_optional else None
+    driver = _driver(spec.driver) if backend == "cuda" or gpu_optional else None
     detected = None
     if (
         is_here
@@ -111,13 +111,13 @@ def aim(
     target = Target(
         os=os,
         arch=arch,
-        python=_python(wish.python),
+        python=_python(spec.python),
         backend=backend,
         gpus=gpus,
         driver=driver or detected,
-        zluda=_zluda(wish.zluda),
+        zluda=_zluda(spec.zluda),
     )
-    return Aim(target, why, not wish.python, detected is not None, tuple(findings))
+    return ResolvedTarget(target, why, not spec.python, detected is not None, tuple(findings))
 
 
 def _arch(wished: str, os: str, *, is_apple: bool) -> str:

@@ -9,7 +9,7 @@ from lora_env.findings import Finding
 from lora_env.values import Struct, replace
 
 
-class Demand(Struct, frozen=True):
+class MatrixConstraint(Struct, frozen=True):
     parent: str
     requirement: Requirement
     added: bool

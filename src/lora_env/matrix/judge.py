@@ -16,7 +16,7 @@ from packaging.version import Version
 
 from lora_env.findings import Finding
 from lora_env.matrix.builds import Build
-from lora_env.matrix.constraints import Demand
+from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.flavours import Flavour, flavour_in, has_kernels, is_foreign, labelled, public
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.rules import Rule, requirement
@@ -47,15 +47,15 @@ class Judge:
         matrix: Matrix,
         target: Target,
         *,
-        seen: Mapping[str, Build] | None = None,
-        may_borrow: bool = True,
+        installed_builds: Mapping[str, Build] | None = None,
+        has_gfx_override: bool = True,
     ) -> None:
         """`seen` holds builds read from an environment's own files, which are believed over the matrix.
 
         `may_borrow` says that `HSA_OVERRIDE_GFX_VERSION` is, or will be, set where a Radeon needs it.
         """
-        self.seen = seen or {}
-        self.may_borrow = may_borrow
+        self.installed_builds = installed_builds or {}
+        self.has_gfx_override = has_gfx_override
         self.matrix = matrix
         self.target = target
         self.stacks = matrix.stacks_for(target.platform, target.backend)
@@ -102,9 +102,9 @@ class Judge:
             found += self._against_cell(name, version, torch)
         return found
 
-    def _demands(self, name: str, version: Version, torch: Version | None) -> list[Demand]:
+    def _demands(self, name: str, version: Version, torch: Version | None) -> list[MatrixConstraint]:
         demands = [
-            Demand(
+            MatrixConstraint(
                 name,
                 needed,
                 added,
@@ -121,7 +121,9 @@ class Judge:
             for needed in build.requirements:
                 fault = self.matrix.catalog.package(needed.name).fault
                 demands.append(
-                    Demand(name, needed, False, fault, f"{name} {version} needs {needed}", is_pin=True)
+                    MatrixConstraint(
+                        name, needed, False, fault, f"{name} {version} needs {needed}", is_pin=True
+                    )
                 )
         return demands
 
@@ -138,8 +140,8 @@ class Judge:
 
     def _pypi_build(self, name: str, version: Version) -> Build | None:
         """The build that was seen, else PyPI's for the target, unless the label says that this is another."""
-        if name in self.seen and self.seen[name].version == version:
-            return self.seen[name]
+        if name in self.installed_builds and self.installed_builds[name].version == version:
+            return self.installed_builds[name]
         build = self.matrix.builds(name).get(public(version), {}).get(self.target.platform)
         label = flavour_in(version.local)
         if is_foreign(version) or (build and label and build.flavour not in (None, label)):
@@ -237,7 +239,7 @@ class Judge:
     ) -> Iterator[Finding]:
         for gpu in self.target.gpus if architectures else ():
             override = self.borrowed_kernels(gpu, architectures)
-            if not has_kernels(architectures, gpu.arch) and not (override and self.may_borrow):
+            if not has_kernels(architectures, gpu.arch) and not (override and self.has_gfx_override):
                 card = gpu.name if gpu.name == gpu.arch else f"the {gpu.name} ({gpu.arch})"
                 message = f"{name} {version} has no kernels for {card}; it has {' '.join(architectures)}"
                 fix = f"Set HSA_OVERRIDE_GFX_VERSION={override}, so that it runs a sibling's."
@@ -364,7 +366,7 @@ class Judge:
             yield replace(self.unavailable(stack, name), id="unverified", severity="warning")
         elif stack and cell and not within:
             message = f"torch {stack.build} goes with {cell.package}{cell.versions}"
-            wanted = Demand(
+            wanted = MatrixConstraint(
                 TORCH, Requirement(f"{name}{cell.versions}"), False, package.fault, message, is_pin=True
             )
             if finding := wanted.judge(version):

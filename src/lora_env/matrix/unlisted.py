@@ -44,7 +44,7 @@ class Unlisted(Struct, frozen=True):
             Finding("unverified", "warning", tuple(releases), message, fix),
         ]
 
-    def over(self, matrix: Matrix) -> Matrix:
+    def added_to(self, matrix: Matrix) -> Matrix:
         """What the matrix has come to list since is believed over the lock."""
         stacks = [self.stack] if self.stack else []
         return matrix.with_facts(

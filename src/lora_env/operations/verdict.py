@@ -15,25 +15,25 @@ from lora_env.findings import Finding
 from lora_env.install.plan import PIP
 from lora_env.lockfile.model import Lock
 from lora_env.machine.detect import Machine
-from lora_env.machine.targets import aim
+from lora_env.machine.targets import resolve_target
 from lora_env.matrix.flavours import Flavour, flavour_in, labelled, public
 from lora_env.matrix.judge import TORCH, Judge, once_each
 from lora_env.matrix.load import Matrix
-from lora_env.target import Target, TargetWish
+from lora_env.target import Target, TargetSpec
 from lora_env.values import replace
 
 
 def target_for(
-    wish: TargetWish, inventory: Inventory, matrix: Matrix, machine: Callable[[], Machine]
+    spec: TargetSpec, inventory: Inventory, matrix: Matrix, machine: Callable[[], Machine]
 ) -> tuple[Target, list[Finding]]:
     """Where the user names no backend, the torch that is there says which one they are using."""
     backends = matrix.catalog.backends
-    if not wish.backend and any(matrix.catalog.package(name).own_backend for name in inventory.versions):
-        wish = replace(wish, backend="cpu")
-    aimed = aim(wish, matrix, machine, gpu_optional=True)
+    if not spec.backend and any(matrix.catalog.package(name).own_backend for name in inventory.versions):
+        spec = replace(spec, backend="cpu")
+    aimed = resolve_target(spec, matrix, machine, gpu_optional=True)
     target, torch = aimed.target, inventory.versions.get(TORCH)
     flavour: Flavour | None = (
-        Judge(matrix, target, seen=inventory.seen).flavour(TORCH, torch) if torch else None
+        Judge(matrix, target, installed_builds=inventory.builds).flavour(TORCH, torch) if torch else None
     )
     fitting = [
         name
@@ -41,17 +41,19 @@ def target_for(
         if flavour and backend.family == flavour.family and target.os in backend.os
         if not target.gpus or backend.vendor == target.gpus[0].vendor
     ]
-    if fitting and not (wish.backend or wish.zluda or (wish.gpus and not target.gpus)):
+    if fitting and not (spec.backend or spec.zluda or (spec.gpus and not target.gpus)):
         target = replace(target, backend=fitting[0])
     findings = list(aimed.findings)
-    if not (target.gpus or wish.gpus or wish.backend):
+    if not (target.gpus or spec.gpus or spec.backend):
         message = "no GPU is named or found, so only the packages' fit with each other is checked"
         findings.append(Finding("no-gpu", "note", (), message, "Pass --gpu to check them against a card."))
     return target, findings
 
 
 def judge_for(inventory: Inventory, target: Target, matrix: Matrix) -> Judge:
-    return Judge(matrix, target, seen=inventory.seen, may_borrow=inventory.borrows_kernels)
+    return Judge(
+        matrix, target, installed_builds=inventory.builds, has_gfx_override=inventory.borrows_kernels
+    )
 
 
 def judged(

@@ -14,14 +14,14 @@ from lora_env.project.inputs import PYPROJECT, NoListError, lists_of_the_folder,
 from lora_env.project.pyproject import Pyproject
 from lora_env.project.requirements import RequirementList
 from lora_env.project.settings import Lists
-from lora_env.target import TargetWish
+from lora_env.target import TargetSpec
 from lora_env.values import asdict, replace
 
 _PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")
 """In the order in which a trainer's pins are likely to have wheels."""
 
 
-def _keys(value: Lists | TargetWish) -> dict[str, object]:
+def _keys(value: Lists | TargetSpec) -> dict[str, object]:
     named = {"gpu" if key == "gpus" else key: item for key, item in asdict(value).items() if item}
     return {key: list(item) if isinstance(item, tuple) else item for key, item in named.items()}
 
@@ -36,7 +36,7 @@ def _python(root: Path, project: Pyproject | None) -> str:
 
 
 def first_settings(
-    root: Path, wish: TargetWish, layout: str, targets: Sequence[tuple[TargetWish, Lists]]
+    root: Path, spec: TargetSpec, layout: str, targets: Sequence[tuple[TargetSpec, Lists]]
 ) -> tuple[str, str, list[str]]:
     """Also what it was written from, and the lists that it leaves out."""
     project = Pyproject(root / PYPROJECT, RequirementList(root)) if (root / PYPROJECT).is_file() else None
@@ -52,8 +52,8 @@ def first_settings(
             if len(every) > 1:
                 raise
             shared = Lists(requirements=tuple(every))
-    python = wish.python or _python(root, project)
-    data = {**_keys(shared), **_keys(replace(wish, python=python))}
+    python = spec.python or _python(root, project)
+    data = {**_keys(shared), **_keys(replace(spec, python=python))}
     if targets:
         data["targets"] = [{**_keys(replace(one, python="")), **_keys(lists)} for one, lists in targets]
     used = {file for lists in (shared, *(lists for _, lists in targets)) for file in lists.requirements}

@@ -30,7 +30,7 @@ class NoListError(UsageError):
     """The folder has lists, and nothing says which is meant."""
 
 
-class Recipe(Struct, frozen=True, kw_only=True):
+class InputOptions(Struct, frozen=True, kw_only=True):
     """The part of a `lock` command that says what to lock. A lock keeps it, to tell when it is stale."""
 
     packages: tuple[str, ...] = ()
@@ -52,7 +52,7 @@ class Recipe(Struct, frozen=True, kw_only=True):
 
 
 class Inputs(Struct, frozen=True, kw_only=True, dict=True):
-    recipe: Recipe
+    recipe: InputOptions
     wanted: RequirementList
     description: str
     adds_torchvision: bool
@@ -98,12 +98,12 @@ class Inputs(Struct, frozen=True, kw_only=True, dict=True):
         return json.dumps([*parts, sorted(line.hashes), *(rarer if any(rarer) else [])])
 
 
-def gather(root: Path, recipe: Recipe, settings: Settings, target: Target | None = None) -> Inputs:
+def gather(root: Path, recipe: InputOptions, settings: Settings, target: Target | None = None) -> Inputs:
     return alternatives(root, recipe, settings, target)[0]
 
 
 def alternatives(
-    root: Path, recipe: Recipe, settings: Settings, target: Target | None, matrix: Matrix | None = None
+    root: Path, recipe: InputOptions, settings: Settings, target: Target | None, matrix: Matrix | None = None
 ) -> list[Inputs]:
     """Several if the project has lists for this kind of target that differ in their flavour of torch."""
     if recipe.names_lists:
@@ -131,7 +131,7 @@ def offers_no_list(root: Path, settings: Settings) -> bool:
     """Whether every target would get the default preset."""
     if any(lists != Lists() for lists in settings.target_lists) or layout_of(root):
         return False
-    return gather(root, Recipe(), settings).preset_only
+    return gather(root, InputOptions(), settings).preset_only
 
 
 def best_of(choices: list[Inputs], fitness: Callable[[Flavour], int]) -> Inputs:
@@ -165,7 +165,7 @@ def lists_of_the_folder(root: Path, lists: Lists, project: Pyproject | None) -> 
     return replace(lists, preset=DEFAULT_PRESET)
 
 
-def _gather(root: Path, recipe: Recipe, settings: Settings, lists: Lists, origin: str) -> Inputs:
+def _gather(root: Path, recipe: InputOptions, settings: Settings, lists: Lists, origin: str) -> Inputs:
     wanted = RequirementList(root, pre=recipe.pre)
     lists += Lists(extras=recipe.extras, groups=recipe.groups)
     is_own = origin != COMMAND_LINE or lists.extras or lists.groups

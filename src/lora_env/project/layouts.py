@@ -9,7 +9,7 @@ from lora_env.files import shipped
 from lora_env.matrix.gpus import GpuTable
 from lora_env.project.settings import LIST_KEYS, Lists, Settings, read_lists, read_wish
 from lora_env.tables import Table
-from lora_env.target import Target, TargetWish, normalise_arch
+from lora_env.target import Target, TargetSpec, normalise_arch
 from lora_env.values import Struct
 
 
@@ -17,7 +17,7 @@ class Layout(Struct, frozen=True):
     name: str
     files: tuple[str, ...]
     """A folder that has them all has this layout."""
-    lists: tuple[tuple[TargetWish, Lists], ...]
+    lists: tuple[tuple[TargetSpec, Lists], ...]
 
 
 def read_layouts(file: Table) -> Iterator[Layout]:
@@ -35,29 +35,29 @@ def layout_of(root: Path) -> Layout | None:
     return next((one for one in layouts if all((root / file).is_file() for file in one.files)), None)
 
 
-def _is_for(wish: TargetWish, target: Target) -> bool:
-    arch = wish.arch and normalise_arch(target.os, wish.arch)
-    return wish.os in ("", target.os) and arch in ("", target.arch) and wish.backend in ("", target.backend)
+def _is_for(spec: TargetSpec, target: Target) -> bool:
+    arch = spec.arch and normalise_arch(target.os, spec.arch)
+    return spec.os in ("", target.os) and arch in ("", target.arch) and spec.backend in ("", target.backend)
 
 
 def in_layout(layout: Layout, root: Path, target: Target) -> list[Lists]:
     """Of the entries whose files are there, the first for this target, and those that are its equals."""
     fitting = [
-        (wish, lists)
-        for wish, lists in layout.lists
-        if _is_for(wish, target) and all((root / file).is_file() for file in lists.requirements)
+        (spec, lists)
+        for spec, lists in layout.lists
+        if _is_for(spec, target) and all((root / file).is_file() for file in lists.requirements)
     ]
-    return [lists for wish, lists in fitting if wish == fitting[0][0]]
+    return [lists for spec, lists in fitting if spec == fitting[0][0]]
 
 
 def in_settings(settings: Settings, target: Target, gpus: GpuTable) -> list[Lists]:
     """The lists of the entry for these very cards, or else of each entry for their kind."""
     ranked = []
-    for wish, lists in zip(settings.targets, settings.target_lists, strict=True):
-        cards = {gpus.find(name) for name in wish.gpus if name.strip().lower() != "cpu"}
-        same_kind = not wish.gpus or {gpu.vendor for gpu in cards} == {gpu.vendor for gpu in target.gpus}
-        if _is_for(wish, target) and (same_kind or (wish.backend and not target.gpus)):
+    for spec, lists in zip(settings.targets, settings.target_lists, strict=True):
+        cards = {gpus.find(name) for name in spec.gpus if name.strip().lower() != "cpu"}
+        same_kind = not spec.gpus or {gpu.vendor for gpu in cards} == {gpu.vendor for gpu in target.gpus}
+        if _is_for(spec, target) and (same_kind or (spec.backend and not target.gpus)):
             is_exact = bool(cards) and cards >= set(target.gpus)
-            ranked.append(((is_exact, bool(wish.gpus or wish.backend), bool(wish.os)), lists))
+            ranked.append(((is_exact, bool(spec.gpus or spec.backend), bool(spec.os)), lists))
     best = max((rank for rank, _ in ranked), default=None)
     return [lists for rank, lists in ranked if rank == best]

@@ -9,7 +9,7 @@ from packaging.utils import canonicalize_name
 
 from lora_env.credentials import expanded
 from lora_env.tables import Table
-from lora_env.target import BACKENDS, OSES, TargetWish
+from lora_env.target import BACKENDS, OSES, TargetSpec
 from lora_env.values import Struct, asdict, field
 
 _TARGET_KEYS = ("gpu", "backend", "os", "arch", "python", "driver", "zluda")
@@ -52,8 +52,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     pytorch_index_url: str = ""
     matrix: tuple[str, ...] = ()
     venv: str = ".venv"
-    target: TargetWish = field(default_factory=TargetWish)
-    targets: tuple[TargetWish, ...] = ()
+    target: TargetSpec = field(default_factory=TargetSpec)
+    targets: tuple[TargetSpec, ...] = ()
     target_lists: tuple[Lists, ...] = ()
     """What each of `targets` adds to the lists above."""
 
@@ -94,8 +94,8 @@ def _url_in(table: Table, key: str) -> str:
         table.fail(key, f"uses the variable {unset.args[0]}, which is not set")
 
 
-def read_wish(table: Table) -> TargetWish:
-    return TargetWish(
+def read_wish(table: Table) -> TargetSpec:
+    return TargetSpec(
         gpus=table.texts("gpu"),
         backend=table.choice("backend", BACKENDS, ""),
         os=table.choice("os", OSES, ""),
@@ -106,7 +106,7 @@ def read_wish(table: Table) -> TargetWish:
     )
 
 
-def read_targets(table: Table) -> tuple[TargetWish, ...]:
+def read_targets(table: Table) -> tuple[TargetSpec, ...]:
     return tuple(read_wish(row.only(*_TARGET_KEYS, *LIST_KEYS)) for row in table.tables("targets"))
 
 

@@ -12,17 +12,17 @@ from lora_env.install.packages.installer import is_wheel
 from lora_env.lockfile.model import Lock, LockedPackage
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH
-from lora_env.project.inputs import Recipe, gather
+from lora_env.project.inputs import InputOptions, gather
 from lora_env.project.settings import Settings
 from lora_env.repair.preinstalled import Preinstalled
-from lora_env.resolve.locker import Locker, Request
+from lora_env.resolve.locker import Locker, TargetRequest
 from lora_env.values import Struct, replace
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
 
 
-class InStep(Struct):
+class CompanionUpgrader(Struct):
     have: Preinstalled
     open_sources: Callable[[], Sources]
     announce: Callable[[str], None]
@@ -75,12 +75,14 @@ class InStep(Struct):
             )
             inputs = gather(
                 Path(scratch),
-                Recipe(packages=(*torch, *roots), constraints=(held.name,), no_build=True),
+                InputOptions(packages=(*torch, *roots), constraints=(held.name,), no_build=True),
                 Settings(),
             )
         target = replace(self.have.fit.judge.target, zluda=None)
         try:
-            wider = locker.lock(Request(inputs=inputs, target=target, existing=lambda target: lock)).lock
+            wider = locker.lock(
+                TargetRequest(inputs=inputs, target=target, existing=lambda target: lock)
+            ).lock
         except Refusal:
             return None
         moved = [p for p in wider.packages if p.name not in lock.builds and not self.have.holds(p)]

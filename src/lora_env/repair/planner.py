@@ -18,15 +18,15 @@ from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.flavours import labelled, public
 from lora_env.matrix.judge import TORCH, Judge
-from lora_env.project.inputs import Inputs, Recipe
+from lora_env.project.inputs import InputOptions, Inputs
 from lora_env.project.lines import Line
 from lora_env.project.requirements import RequirementList
 from lora_env.resolve.locker import Locker
-from lora_env.resolve.root_requirements import Ask, merge
+from lora_env.resolve.root_requirements import RootRequirement, merge
 from lora_env.resolve.solver.candidates import Finder
 from lora_env.resolve.solver.solve import Solution, solve
 from lora_env.resolve.stacks.ranking import Ranking
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct, replace
 
 _MOST_STACKS = 8
@@ -128,15 +128,15 @@ class Planner:
         """A link fault in a package of which the matrix knows no right build."""
         return TORCH in error.packages[1:] and not self._is_stack(error.packages[0])
 
-    def _choices(self, roots: list[str]) -> list[Choice | None]:
+    def _choices(self, roots: list[str]) -> list[TorchCandidate | None]:
         torch = self._versions.get(TORCH)
         if torch is None:
             return [None]
-        asked = {name: Ask(required=True) for name in roots}
+        asked = {name: RootRequirement(required=True) for name in roots}
         ranking = Ranking(self._judge, asked)
         releases = sorted({public(torch), *(public(choice.torch) for choice in ranking.choices)})
 
-        def size(choice: Choice) -> tuple[bool, bool, int, int]:
+        def size(choice: TorchCandidate) -> tuple[bool, bool, int, int]:
             keeps = self._keepable(choice)
             changing = {name: ask for name, ask in asked.items() if name not in keeps}
             return (
@@ -148,7 +148,7 @@ class Planner:
             )
 
         fitting = [choice for choice in ranking.fitting() if choice.stack]
-        current = Choice(self._judge, self._labelled_torch(), asked)
+        current = TorchCandidate(self._judge, self._labelled_torch(), asked)
         if not current.stack and not errors_in(self._seen.about(TORCH, torch, torch)) and not current.errors:
             fitting.insert(0, current)
         fitting.sort(key=size)
@@ -158,7 +158,7 @@ class Planner:
         torch = self._versions[TORCH]
         return labelled(torch, self._seen.flavour(TORCH, torch))
 
-    def _keepable(self, choice: Choice | None) -> set[str]:
+    def _keepable(self, choice: TorchCandidate | None) -> set[str]:
         """The installed packages that are right, as they are, beside this torch."""
         same_torch = choice is None or choice.torch == self._labelled_torch()
         torch = self._versions.get(TORCH) if same_torch or choice is None else choice.torch
@@ -180,7 +180,7 @@ class Planner:
 
         return {name for name, version in self._versions.items() if is_right(name, version)}
 
-    def _finder(self, roots: list[str], choice: Choice | None, *, bounded: bool) -> Finder:
+    def _finder(self, roots: list[str], choice: TorchCandidate | None, *, bounded: bool) -> Finder:
         """`bounded` also honours what the user's other packages ask of those that may change."""
         wanted = RequirementList(Path.cwd())
         for name in roots:
@@ -199,7 +199,7 @@ class Planner:
                     )
                 )
         inputs = Inputs(
-            recipe=Recipe(),
+            recipe=InputOptions(),
             wanted=wanted,
             description="",
             adds_torchvision=False,
@@ -208,7 +208,7 @@ class Planner:
         )
         return Finder(
             judge=self._judge,
-            supply=self._locker.supply,
+            fetcher=self._locker.fetcher,
             inputs=inputs,
             asked=merge(lines),
             choice=choice,
@@ -216,7 +216,7 @@ class Planner:
             shared={},
             may_compile=False,
             installed={name: self._metadata(name) for name in self._keepable(choice)},
-            near=self._versions,
+            preferred_versions=self._versions,
         )
 
     def _met_requirements(self) -> Iterator[tuple[str, Requirement]]:

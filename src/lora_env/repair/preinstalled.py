@@ -17,7 +17,7 @@ from lora_env.environment.inventory import Inventory
 from lora_env.environment.venvs import State
 from lora_env.findings import Finding, errors_in
 from lora_env.install.plan import origin_of
-from lora_env.install.selection import Fit
+from lora_env.install.selection import LockMatch
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.flavours import flavour_in, is_foreign, labelled, public
 from lora_env.matrix.judge import TORCH, Judge
@@ -34,7 +34,7 @@ def running_environment() -> Environment:
 
 class Preinstalled(Struct, dict=True):
     environment: Environment
-    fit: Fit
+    fit: LockMatch
     root: Path
 
     @cached_property
@@ -51,7 +51,7 @@ class Preinstalled(Struct, dict=True):
         if found is None or found.has_lost_a_module:
             return False
         origin, stamp = self.state.packages.get(package.name, ("", None))
-        if stamp == found.stamp:
+        if stamp == found.record_signature:
             return origin == origin_of(package, self.fit.lock, self.root)
         if package.builds_with_torch or not package.files or package.source.startswith("url:"):
             return False
@@ -73,9 +73,13 @@ class Preinstalled(Struct, dict=True):
         """For each package outside the lock that these versions would break, the reason."""
         before, judge, broken = self.inventory.versions, self.fit.judge, {}
         others = before.keys() - self.fit.lock.builds.keys() - new.keys()
-        seen = {name: build for name, build in self.inventory.seen.items() if name not in new}
-        old = errors_in(Judge(judge.matrix, judge.target, seen=self.inventory.seen).findings(before))
-        for error in errors_in(Judge(judge.matrix, judge.target, seen=seen).findings({**before, **new})):
+        seen = {name: build for name, build in self.inventory.builds.items() if name not in new}
+        old = errors_in(
+            Judge(judge.matrix, judge.target, installed_builds=self.inventory.builds).findings(before)
+        )
+        for error in errors_in(
+            Judge(judge.matrix, judge.target, installed_builds=seen).findings({**before, **new})
+        ):
             name = next((name for name in error.packages if name in others), None)
             if name and error not in old:
                 broken[name] = replace(error, severity="warning")

@@ -16,7 +16,7 @@ from lora_env.install.destination import staging
 from lora_env.install.destination.in_place import in_place, restore
 from lora_env.install.gpu.setup import GpuSetup
 from lora_env.install.plan import Plan
-from lora_env.install.sync_base import Job, Synced
+from lora_env.install.sync_base import SyncBase, SyncResult
 from lora_env.lockfile.model import LockedPackage
 from lora_env.machine.host import host_python
 from lora_env.repair.preinstalled import Preinstalled, running_environment
@@ -36,8 +36,8 @@ def refuse_managed_python() -> None:
         )
 
 
-class SystemSync(Job, frozen=True, kw_only=True):
-    def preview(self) -> tuple[Synced, GpuSetup]:
+class SystemSync(SyncBase, frozen=True, kw_only=True):
+    def preview(self) -> tuple[SyncResult, GpuSetup]:
         lock, have = self.fit.lock, Preinstalled(running_environment(), self.fit, self.root)
         if lock.target.python != host_python():
             message = f"the lock is for Python {lock.target.python}, and this is {host_python()}"
@@ -51,7 +51,7 @@ class SystemSync(Job, frozen=True, kw_only=True):
         plan, site = replace(plan, install=[*plan.install, *moved]), have.environment.sites[0]
         is_hooked = all((site / n).is_file() and (site / n).read_bytes() == d for n, d in setup.hook.items())
         findings = [*setup.findings, *findings, *have.shadowed()]
-        return Synced(plan, bool(plan.install) or not is_hooked, findings), setup
+        return SyncResult(plan, bool(plan.install) or not is_hooked, findings), setup
 
     def _in_step(
         self, have: Preinstalled, install: list[LockedPackage]
@@ -59,11 +59,13 @@ class SystemSync(Job, frozen=True, kw_only=True):
         new = {package.name: package.build for package in install}
         if not (new and (broken := have.broken_by(new))):
             return [], []
-        from lora_env.repair.companion_upgrades import InStep
+        from lora_env.repair.companion_upgrades import CompanionUpgrader
 
         moved, fix = [], "If you use it, add it to the list and lock again."
         try:
-            moved = [] if self.wheels else InStep(have, self.open_sources, self.announce).moves(broken)
+            moved = (
+                [] if self.wheels else CompanionUpgrader(have, self.open_sources, self.announce).moves(broken)
+            )
         except OutsideError as error:
             fix = f"No other version could be looked up: {error}. {fix}"
         versions, before = {package.name: package.build for package in moved}, have.inventory.versions
@@ -77,7 +79,7 @@ class SystemSync(Job, frozen=True, kw_only=True):
             findings.insert(0, Finding("moved-in-step", "note", tuple(versions), message))
         return moved, findings
 
-    def run(self) -> Synced:
+    def run(self) -> SyncResult:
         environment = running_environment()
         with staging.only_sync_of(Venv(environment.root), self.announce):
             restore(environment.sites[0])
@@ -87,7 +89,7 @@ class SystemSync(Job, frozen=True, kw_only=True):
                     self._change(environment, synced, setup, Path(scratch))
         return synced
 
-    def _change(self, environment: Environment, synced: Synced, setup: GpuSetup, scratch: Path) -> None:
+    def _change(self, environment: Environment, synced: SyncResult, setup: GpuSetup, scratch: Path) -> None:
         plan, python = synced.plan, Path(sys.executable)
         self.name_addresses(plan)
         with (

@@ -14,8 +14,8 @@ from lora_env.index.releases import Release
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.stacks import PYPI
-from lora_env.resolve.fetch.fetcher import Supply
-from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.fetch.fetcher import Fetcher
+from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.solver.candidates import Finder
 from lora_env.resolve.solver.solve import Solution
 
@@ -24,13 +24,13 @@ _FEWEST_PINS = 3
 
 
 def dated_pins(
-    asked: Mapping[str, Ask], finder: Finder, direct: Collection[str]
+    asked: Mapping[str, RootRequirement], finder: Finder, direct: Collection[str]
 ) -> Iterator[tuple[str, str]]:
     """Each pin's upload time and its words. A stack's index gives no times: PyPI's stand in."""
 
     def releases(name: str) -> Iterable[Release]:
         if finder.judge.matrix.governs(name):
-            return [] if finder.inputs.wanted.no_index else finder.supply.releases(PYPI, name)
+            return [] if finder.inputs.wanted.no_index else finder.fetcher.releases(PYPI, name)
         return (release for _, release in finder.releases(name))
 
     pins = {
@@ -39,7 +39,7 @@ def dated_pins(
         if ask.required and (pin := ask.pin) and name not in direct
     }
     for name in pins:
-        finder.supply.ahead(partial(releases, name))
+        finder.fetcher.prefetch(partial(releases, name))
     for name, pin in pins.items():
         for release in releases(name):
             if release.version == pin and release.uploaded:
@@ -58,15 +58,17 @@ def automatic_cutoff(pins: list[tuple[str, str]]) -> tuple[str, Finding]:
     return f"{day}T23:59:59", Finding("exclude-newer", "note", (), message)
 
 
-def torch_of(cutoff: str, supply: Supply) -> Version | None:
+def torch_of(cutoff: str, fetcher: Fetcher) -> Version | None:
     """The newest release that there was then."""
-    dated = [release for release in supply.releases(PYPI, TORCH) if release.uploaded]
+    dated = [release for release in fetcher.releases(PYPI, TORCH) if release.uploaded]
     if not dated:
         return None
     return max((release.version for release in dated if release.uploaded <= cutoff), default=Version("0"))
 
 
-def advice(asked: Mapping[str, Ask], finder: Finder, direct: Collection[str]) -> Iterator[Finding]:
+def advice(
+    asked: Mapping[str, RootRequirement], finder: Finder, direct: Collection[str]
+) -> Iterator[Finding]:
     """From the libraries' pins alone, whose pages have been read already."""
     libraries = {name: ask for name, ask in asked.items() if not finder.judge.matrix.governs(name)}
     pins, long_ago = [], (date.today() - _OLD).isoformat()

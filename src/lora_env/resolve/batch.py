@@ -10,13 +10,13 @@ from packaging.version import Version
 from lora_env.errors import LoraEnvError
 from lora_env.matrix.judge import TORCH
 from lora_env.resolve.fetch.once import Once
-from lora_env.resolve.locker import Locker, Outcome, Request
+from lora_env.resolve.locker import Locker, LockResult, TargetRequest
 from lora_env.values import replace
 
 _MOST_PASSES = 3
 
 
-def lock_together(locker: Locker, requests: Sequence[Request]) -> list[Outcome | LoraEnvError]:
+def lock_together(locker: Locker, requests: Sequence[TargetRequest]) -> list[LockResult | LoraEnvError]:
     """One target's failure is its result, and does not touch the others.
 
     Each target first gets the newest that it can. Those that could have a newer version than
@@ -32,17 +32,17 @@ def lock_together(locker: Locker, requests: Sequence[Request]) -> list[Outcome |
         apart = {
             number: result.lock.stack
             for number, result in enumerate(results)
-            if isinstance(result, Outcome)
+            if isinstance(result, LockResult)
             and any(shared.get(p.name, p.version) != p.version for p in result.lock.packages)
         }
         anew = _attempt_all(locker, [replace(requests[number], shared=shared) for number in apart])
         for (number, stack), again in zip(apart.items(), anew, strict=True):
-            if isinstance(again, Outcome) and again.lock.stack == stack:
+            if isinstance(again, LockResult) and again.lock.stack == stack:
                 results[number] = again
     return results
 
 
-def _attempt_all(locker: Locker, requests: Sequence[Request]) -> list[Outcome | LoraEnvError]:
+def _attempt_all(locker: Locker, requests: Sequence[TargetRequest]) -> list[LockResult | LoraEnvError]:
     once = Once()
     attempts = [partial(once, n, partial(_attempt, locker, request)) for n, request in enumerate(requests)]
     for attempt in attempts[1:]:
@@ -50,18 +50,18 @@ def _attempt_all(locker: Locker, requests: Sequence[Request]) -> list[Outcome | 
     return [attempt() for attempt in attempts]
 
 
-def _attempt(locker: Locker, request: Request) -> Outcome | LoraEnvError:
+def _attempt(locker: Locker, request: TargetRequest) -> LockResult | LoraEnvError:
     try:
         return locker.lock(request)
     except LoraEnvError as error:
         return error
 
 
-def _oldest(locker: Locker, results: Sequence[Outcome | LoraEnvError]) -> dict[str, Version]:
+def _oldest(locker: Locker, results: Sequence[LockResult | LoraEnvError]) -> dict[str, Version]:
     catalog = locker.matrix.catalog
     oldest: dict[str, Version] = {}
     for result in results:
-        for package in result.lock.packages if isinstance(result, Outcome) else ():
+        for package in result.lock.packages if isinstance(result, LockResult) else ():
             entry = catalog.package(package.name)
             if not (
                 package.name == TORCH or entry.column or entry.plugin_column or entry.fault == "cuda-mismatch"

@@ -19,7 +19,7 @@ from lora_env.matrix.load import Matrix
 from lora_env.project.inputs import Inputs
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
-from lora_env.resolve.problem import Question, question_for
+from lora_env.resolve.problem import TargetProblem, question_for
 from lora_env.resolve.root_requirements import merge
 from lora_env.resolve.stacks.ranking import needs_torch
 from lora_env.resolve.stacks.refusals import Unsatisfied, no_fitting_torch, refusal
@@ -28,13 +28,13 @@ from lora_env.values import Struct, asdict, field, replace
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
-    from lora_env.resolve.fetch.fetcher import Supply
+    from lora_env.resolve.fetch.fetcher import Fetcher
     from lora_env.resolve.fetch.sdists import SourceReader
 
 _TARGETS_AT_ONCE = 12
 
 
-class Request(Struct, frozen=True, kw_only=True):
+class TargetRequest(Struct, frozen=True, kw_only=True):
     inputs: Inputs
     target: Target
     python_is_open: bool = False
@@ -52,7 +52,7 @@ class Request(Struct, frozen=True, kw_only=True):
         return replace(target, driver=None) if self.driver_is_detected else target
 
 
-class Outcome(Struct, frozen=True):
+class LockResult(Struct, frozen=True):
     lock: Lock
     why: str
     findings: list[Finding]
@@ -80,27 +80,27 @@ class Locker(ExitStack):
         """For further targets, which are begun if this one has to wait for the network."""
 
     @property
-    def supply(self) -> Supply:
-        return self._once("supply", self._new_supply)
+    def fetcher(self) -> Fetcher:
+        return self._once("supply", self._new_fetcher)
 
-    def _new_supply(self) -> Supply:
-        from lora_env.resolve.fetch.fetcher import Supply
+    def _new_fetcher(self) -> Fetcher:
+        from lora_env.resolve.fetch.fetcher import Fetcher
 
-        supply = self.enter_context(closing(Supply(self.matrix, self.enter_context(self._open_sources()))))
-        supply.sources.http.before_request.append(self.others.start)
-        supply.warm_up()
-        return supply
+        fetcher = self.enter_context(closing(Fetcher(self.matrix, self.enter_context(self._open_sources()))))
+        fetcher.sources.http.before_request.append(self.others.start)
+        fetcher.warm_up()
+        return fetcher
 
     @property
     def reader(self) -> SourceReader:
         from lora_env.resolve.fetch.sdists import SourceReader
 
-        sources = self.supply.sources
+        sources = self.fetcher.sources
         return self._once(
             "reader", lambda: self.enter_context(closing(SourceReader(sources, self._announce)))
         )
 
-    def lock(self, request: Request) -> Outcome:
+    def lock(self, request: TargetRequest) -> LockResult:
         if not request.python_is_open:
             return self._lock(request, may_compile=True)
         target = request.target
@@ -130,7 +130,7 @@ class Locker(ExitStack):
             raise closest
         return self._lock(request, may_compile=True)
 
-    def _lock(self, request: Request, *, may_compile: bool) -> Outcome:
+    def _lock(self, request: TargetRequest, *, may_compile: bool) -> LockResult:
         inputs, target = request.inputs, request.target
         _check_python(inputs, target, is_open=not may_compile)
         existing = request.existing(request.as_written(target))
@@ -138,32 +138,32 @@ class Locker(ExitStack):
         if existing and "zluda" not in request.upgrade_packages:
             target = replace(target, zluda=target.zluda or existing.target.zluda)
         judge = self._judge(target)
-        question = question_for(judge, inputs.wanted)
+        problem = question_for(judge, inputs.wanted)
         if existing and TORCH not in request.upgrade_packages:
-            question = replace(question, keep=existing.stack)
+            problem = replace(problem, keep=existing.stack)
         if request.installed is not None:
             from lora_env.resolve import reuse
 
-            question = reuse.preferring(question, request.installed)
+            problem = reuse.preferring(problem, request.installed)
 
         if inputs.loosen:
             from lora_env.resolve.loosening import loosened, moves
 
         unchanged = existing and not request.upgrade_packages and existing.target.zluda == target.zluda
         own = Judge(existing.with_its_facts(self.matrix), target) if existing else judge
-        if existing and unchanged and question.keep == existing.stack and _is_fresh(existing, inputs, own):
+        if existing and unchanged and problem.keep == existing.stack and _is_fresh(existing, inputs, own):
             lock = replace(existing, inputs=_locked_inputs(inputs), unlisted=own.unlisted(existing.builds))
-            outcome = Outcome(lock, question.why, own.findings(lock.builds))
+            outcome = LockResult(lock, problem.why, own.findings(lock.builds))
         else:
             attempt = partial(self._attempt, request, existing, may_compile)
             try:
-                outcome = loosened(question, attempt) if inputs.loosen else attempt(question)
+                outcome = loosened(problem, attempt) if inputs.loosen else attempt(problem)
             except Unsatisfied as refused:
                 is_hopeless = any(f.id == "hash-mismatch" or " named " in f.message for f in refused.findings)
                 if not (inputs.loosen or is_hopeless) and any(line.specifier for line in refused.lines):
                     refused.details += ("Run again with --loosen to move as few pins as will do.",)
                 raise
-        findings = [*question.findings, *(moves(question, outcome.lock) if inputs.loosen else ())]
+        findings = [*problem.findings, *(moves(problem, outcome.lock) if inputs.loosen else ())]
         if request.installed is not None:
             findings += reuse.outcome_of(outcome.lock, request.installed, judge)
         if inputs.note:
@@ -171,18 +171,18 @@ class Locker(ExitStack):
         return replace(outcome, findings=[*findings, *outcome.findings])
 
     def _attempt(
-        self, request: Request, existing: Lock | None, may_compile: bool, question: Question
-    ) -> Outcome:
-        judge, inputs = question.judge, request.inputs
-        asked = merge(question.lines)
-        ranking = question.ranking(asked, adds_torchvision=inputs.adds_torchvision)
+        self, request: TargetRequest, existing: Lock | None, may_compile: bool, problem: TargetProblem
+    ) -> LockResult:
+        judge, inputs = problem.judge, request.inputs
+        asked = merge(problem.lines)
+        ranking = problem.ranking(asked, adds_torchvision=inputs.adds_torchvision)
         certain = needs_torch(judge, asked)
         if certain and (ranking.unranked or ranking.flavour) and not any(ranking.fitting()):
             raise no_fitting_torch(ranking)
         if certain and judge.target.zluda:
             self.matrix.zluda.release(judge.target.zluda)  # An unknown release is refused before any request.
 
-        supply = self.supply
+        fetcher = self.fetcher
         from lora_env.resolve.resolution import resolve
         from lora_env.resolve.zluda import locked_zluda
 
@@ -193,10 +193,10 @@ class Locker(ExitStack):
             if package.name not in request.upgrade_packages and package.name not in (request.installed or ())
         }
         found, notes = resolve(
-            question,
+            problem,
             ranking,
             inputs,
-            supply,
+            fetcher,
             self.reader,
             kept=kept,
             shared={**request.shared, **(request.installed or {})},
@@ -215,7 +215,7 @@ class Locker(ExitStack):
             if target.backend == "zluda" and TORCH in builds
             else None
         )
-        left_out = {name for finding in question.findings for name in finding.packages} - {TORCH}
+        left_out = {name for finding in problem.findings for name in finding.packages} - {TORCH}
         lock = Lock(
             target=replace(request.as_written(target), zluda=zluda.version if zluda else None),
             stack=stack.id if stack else None,
@@ -226,8 +226,8 @@ class Locker(ExitStack):
             zluda=zluda,
             unlisted=judge.unlisted(builds),
         )
-        why = question.why if stack and stack.id == question.keep else found.why
-        return Outcome(lock, why, [*findings, *found.solution.warnings(), *notes])
+        why = problem.why if stack and stack.id == problem.keep else found.why
+        return LockResult(lock, why, [*findings, *found.solution.warnings(), *notes])
 
 
 def _check_python(inputs: Inputs, target: Target, *, is_open: bool) -> None:

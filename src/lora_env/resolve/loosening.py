@@ -17,11 +17,11 @@ from lora_env.matrix.flavours import labelled, public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.stacks import Stack
 from lora_env.project.lines import Line
-from lora_env.resolve.problem import Question
-from lora_env.resolve.root_requirements import Ask, merge, pin_of
+from lora_env.resolve.problem import TargetProblem
+from lora_env.resolve.root_requirements import RootRequirement, merge, pin_of
 from lora_env.resolve.stacks.ranking import Ranking
 from lora_env.resolve.stacks.refusals import Unsatisfied
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import replace
 
 T = TypeVar("T")
@@ -39,26 +39,26 @@ class Step(IntEnum):
 Steps = Mapping[str, Step]
 
 
-def loosened(question: Question, attempt: Callable[[Question], T]) -> T:
+def loosened(problem: TargetProblem, attempt: Callable[[TargetProblem], T]) -> T:
     """The stack is found without the network. Each conflict outside it then frees one of its own pins.
 
     Whatever lifts a conflict must change one of the lines in it, so trying those, the fewest first,
     finds a smallest change.
     """
     try:
-        return attempt(question)
+        return attempt(problem)
     except Unsatisfied as refused:
         first = refused
-    numbers, ranking = itertools.count(), Ranking(question.judge, {})
+    numbers, ranking = itertools.count(), Ranking(problem.judge, {})
     queue: list[tuple[object, int, Steps, Stack | None]] = []
     seen = set()
 
     def offer(given: Steps) -> None:
-        steps, stack = _for_a_stack(question, ranking, given)
+        steps, stack = _for_a_stack(problem, ranking, given)
         if (steps or stack) and (key := frozenset(steps.items())) not in seen:
             seen.add(key)
             # Of equals, a library moves before the stack does.
-            size = (len(steps), sum(steps.values()), sum(map(question.judge.matrix.governs, given)))
+            size = (len(steps), sum(steps.values()), sum(map(problem.judge.matrix.governs, given)))
             heapq.heappush(queue, (size, next(numbers), steps, stack))
 
     offer({})
@@ -67,9 +67,9 @@ def loosened(question: Question, attempt: Callable[[Question], T]) -> T:
             break
         _, _, steps, stack = heapq.heappop(queue)
         try:
-            return attempt(_changed(question, steps, stack))
+            return attempt(_changed(problem, steps, stack))
         except Unsatisfied as refused:
-            for name, step in _remedies(question.judge, refused):
+            for name, step in _remedies(problem.judge, refused):
                 offer({**steps, name: step})
     first.details += ("--loosen found no change to the pins that helps.",)
     raise first
@@ -104,28 +104,28 @@ def _lines(lines: list[Line], steps: Steps) -> list[Line]:
     return [_applied(line, steps.get(line.name)) for line in lines if steps.get(line.name) != Step.DROP]
 
 
-def _centre(ask: Ask) -> Version | None:
+def _centre(ask: RootRequirement) -> Version | None:
     bounds = [Version(c.version.removesuffix(".*")) for c in ask.specifier if c.operator != "==="]
     return ask.pin or max(bounds, default=None)
 
 
-def _changed(question: Question, steps: Steps, stack: Stack | None) -> Question:
-    asked = merge(question.lines)
+def _changed(problem: TargetProblem, steps: Steps, stack: Stack | None) -> TargetProblem:
+    asked = merge(problem.lines)
     return replace(
-        question,
-        lines=_lines(question.lines, steps),
-        flavour=question.flavour if stack is None or stack.flavour == question.flavour else None,
-        keep=stack.id if stack else question.keep,
+        problem,
+        lines=_lines(problem.lines, steps),
+        flavour=problem.flavour if stack is None or stack.flavour == problem.flavour else None,
+        keep=stack.id if stack else problem.keep,
         why="the known-good stack nearest to the list's pins",
         most_stacks=_STACKS_PER_ATTEMPT,
-        near={name: centre for name in steps if (centre := _centre(asked[name]))},
+        preferred_versions={name: centre for name in steps if (centre := _centre(asked[name]))},
     )
 
 
-def _for_a_stack(question: Question, ranking: Ranking, given: Steps) -> tuple[Steps, Stack | None]:
+def _for_a_stack(problem: TargetProblem, ranking: Ranking, given: Steps) -> tuple[Steps, Stack | None]:
     """`given`, and what else the nearest stack asks for."""
-    judge, pinned = question.judge, _centre(merge(question.lines).get(TORCH, Ask()))
-    asked = merge(_lines(question.lines, given))
+    judge, pinned = problem.judge, _centre(merge(problem.lines).get(TORCH, RootRequirement()))
+    asked = merge(_lines(problem.lines, given))
     releases = sorted({stack.torch for stack in judge.stacks} | ({public(pinned)} if pinned else set()))
     plans = []
     for choice in ranking.fitting():
@@ -135,8 +135,8 @@ def _for_a_stack(question: Question, ranking: Ranking, given: Steps) -> tuple[St
         drops = sum(step == Step.DROP for step in steps.values())
         size = (
             drops if judge.target.backend == "cuda" else 0,
-            len(steps) + (question.flavour not in (None, choice.flavour)),
-            choice.stack.id != question.keep,
+            len(steps) + (problem.flavour not in (None, choice.flavour)),
+            choice.stack.id != problem.keep,
             not ranking.wheels_known(choice, {TORCH, "torchvision", *staying}),
             not ranking.serves_assumed_driver(choice),
             drops,
@@ -147,7 +147,7 @@ def _for_a_stack(question: Question, ranking: Ranking, given: Steps) -> tuple[St
     return min(plans, key=lambda plan: plan[0])[1:] if plans else (given, None)
 
 
-def _steps_to(judge: Judge, torch: Version, asked: Mapping[str, Ask]) -> dict[str, Step] | None:
+def _steps_to(judge: Judge, torch: Version, asked: Mapping[str, RootRequirement]) -> dict[str, Step] | None:
     """None if no change to the lines makes them fit this torch."""
     bounded = {demand.requirement.name for demand in judge.demands(TORCH, torch, torch)}
     steps = {}
@@ -156,7 +156,11 @@ def _steps_to(judge: Judge, torch: Version, asked: Mapping[str, Ask]) -> dict[st
             continue
         for step in (None, Step.RELABEL, Step.MOVE):
             changed = merge(_applied(line, step) for line in ask.lines)
-            if changed[name].admits(torch) if name == TORCH else not Choice(judge, torch, changed).errors:
+            if (
+                changed[name].admits(torch)
+                if name == TORCH
+                else not TorchCandidate(judge, torch, changed).errors
+            ):
                 break
         else:
             if not _may_drop(judge, name):
@@ -167,10 +171,10 @@ def _steps_to(judge: Judge, torch: Version, asked: Mapping[str, Ask]) -> dict[st
     return steps
 
 
-def moves(question: Question, lock: Lock) -> Iterator[Finding]:
+def moves(problem: TargetProblem, lock: Lock) -> Iterator[Finding]:
     """Each line that the lock does not keep."""
-    builds = {name: labelled(v, question.judge.flavour(name, v)) for name, v in lock.builds.items()}
-    for line in question.lines:
+    builds = {name: labelled(v, problem.judge.flavour(name, v)) for name, v in lock.builds.items()}
+    for line in problem.lines:
         if not line.name or line.override or (line.constraint and line.name not in builds):
             continue
         if line.name not in builds:
@@ -180,6 +184,6 @@ def moves(question: Question, lock: Lock) -> Iterator[Finding]:
         else:
             continue
         yield Finding("loosened", "warning", (line.name,), f"{line.text} ({line.origin}) {change}")
-    if question.flavour and TORCH in builds and str(question.flavour) != lock.flavour:
-        message = f"the list's index for {question.flavour} is not used: torch is a {lock.flavour} build"
+    if problem.flavour and TORCH in builds and str(problem.flavour) != lock.flavour:
+        message = f"the list's index for {problem.flavour} is not used: torch is a {lock.flavour} build"
         yield Finding("loosened", "warning", (TORCH,), message)

@@ -13,14 +13,14 @@ from lora_env.matrix.judge import TORCH, Judge
 from lora_env.platforms import applies
 from lora_env.project.lines import COMMAND_LINE, Line
 from lora_env.project.requirements import RequirementList
-from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.ranking import Ranking
 from lora_env.values import Struct, field, replace
 
 KEPT = "the existing lock has it"
 
 
-class Question(Struct, frozen=True, kw_only=True):
+class TargetProblem(Struct, frozen=True, kw_only=True):
     judge: Judge
     lines: list[Line]
     flavour: Flavour | None
@@ -31,22 +31,31 @@ class Question(Struct, frozen=True, kw_only=True):
     why: str = KEPT
     """The reason for that."""
     most_stacks: int | None = None
-    near: Mapping[str, Version] = field(default_factory=dict)
+    preferred_versions: Mapping[str, Version] = field(default_factory=dict)
 
     def ranking(
-        self, asked: Mapping[str, Ask], *, adds_torchvision: bool, era: Version | None = None
+        self,
+        asked: Mapping[str, RootRequirement],
+        *,
+        adds_torchvision: bool,
+        torch_at_cutoff: Version | None = None,
     ) -> Ranking:
         if adds_torchvision:
-            asked = {**asked, "torchvision": replace(asked.get("torchvision", Ask()), required=True)}
-        is_late = era and any(stack.id == self.keep and stack.torch > era for stack in self.judge.stacks)
+            asked = {
+                **asked,
+                "torchvision": replace(asked.get("torchvision", RootRequirement()), required=True),
+            }
+        is_late = torch_at_cutoff and any(
+            stack.id == self.keep and stack.torch > torch_at_cutoff for stack in self.judge.stacks
+        )
         keep = None if is_late and self.why == KEPT else self.keep
-        return Ranking(self.judge, asked, flavour=self.flavour, keep=keep, era=era)
+        return Ranking(self.judge, asked, flavour=self.flavour, keep=keep, torch_at_cutoff=torch_at_cutoff)
 
 
-def question_for(judge: Judge, wanted: RequirementList) -> Question:
+def question_for(judge: Judge, wanted: RequirementList) -> TargetProblem:
     lines, findings = _leave_out(judge, [line for line in wanted.lines if applies(line.marker, judge.target)])
     flavour, unused = _flavour(judge, wanted)
-    return Question(judge=judge, lines=lines, flavour=flavour, findings=[*findings, *unused])
+    return TargetProblem(judge=judge, lines=lines, flavour=flavour, findings=[*findings, *unused])
 
 
 def _flavour(judge: Judge, wanted: RequirementList) -> tuple[Flavour | None, list[Finding]]:

@@ -12,24 +12,24 @@ from lora_env.lockfile.model import LockedPackage
 from lora_env.project.inputs import Inputs
 from lora_env.resolve import age
 from lora_env.resolve.fetch.direct import DirectReader
-from lora_env.resolve.fetch.fetcher import Supply
+from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.resolve.fetch.sdists import SourceReader
-from lora_env.resolve.problem import Question
-from lora_env.resolve.root_requirements import Ask, merge
-from lora_env.resolve.search import Found, Search
+from lora_env.resolve.problem import TargetProblem
+from lora_env.resolve.root_requirements import RootRequirement, merge
+from lora_env.resolve.search import Search, StackSolution
 from lora_env.resolve.solver.candidates import Finder
 from lora_env.resolve.solver.conflicts import Conflict
 from lora_env.resolve.solver.solve import Solution, solve
 from lora_env.resolve.stacks.ranking import Ranking
 from lora_env.resolve.stacks.refusals import Unsatisfied
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 
 
 def resolve(
-    question: Question,
+    problem: TargetProblem,
     ranking: Ranking,
     inputs: Inputs,
-    supply: Supply,
+    fetcher: Fetcher,
     reader: SourceReader,
     *,
     kept: Mapping[str, LockedPackage],
@@ -37,34 +37,38 @@ def resolve(
     may_compile: bool,
     upgrade: bool,
     upgrade_packages: frozenset[str],
-) -> tuple[Found, list[Finding]]:
-    judge, wanted = question.judge, inputs.wanted
+) -> tuple[StackSolution, list[Finding]]:
+    judge, wanted = problem.judge, inputs.wanted
 
     def renews(name: str) -> bool:
         return upgrade or name in upgrade_packages
 
     directs = DirectReader(reader, wanted.root, judge.target, kept, renews, inputs.no_build).read_all(
-        question.lines
+        problem.lines
     )
-    plain = [line for line in question.lines if not line.is_direct]
+    plain = [line for line in problem.lines if not line.is_direct]
     asked = merge([*plain, *(direct.line for direct in directs.values())])
 
-    def finder_for(choice: Choice | None, asked: Mapping[str, Ask], cutoff: str) -> Finder:
+    def finder_for(
+        choice: TorchCandidate | None, asked: Mapping[str, RootRequirement], cutoff: str
+    ) -> Finder:
         return Finder(
             judge=judge,
-            supply=supply,
+            fetcher=fetcher,
             inputs=inputs,
             asked=asked,
             choice=choice,
             kept=kept,
             shared=shared,
             may_compile=may_compile,
-            near=question.near,
+            preferred_versions=problem.preferred_versions,
             cutoff=cutoff,
             renews=lambda name: renews(name) if name in directs else name in upgrade_packages,
         )
 
-    def solve_with(choice: Choice | None, asked: Mapping[str, Ask]) -> Solution | Conflict:
+    def solve_with(
+        choice: TorchCandidate | None, asked: Mapping[str, RootRequirement]
+    ) -> Solution | Conflict:
         return solve(finder_for(choice, asked, cutoff), reader, directs)
 
     cutoff, notes = inputs.exclude_newer, [] if wanted.sources else [*unused_indexes()]
@@ -73,10 +77,12 @@ def resolve(
         cutoff, note = age.automatic_cutoff(sorted(age.dated_pins(asked, undated, directs)))
         notes.append(note)
     if cutoff or any(map(judge.matrix.governs, directs)):
-        era = age.torch_of(cutoff, supply) if cutoff else None
-        ranking = question.ranking(asked, adds_torchvision=inputs.adds_torchvision, era=era)
+        torch_at_cutoff = age.torch_of(cutoff, fetcher) if cutoff else None
+        ranking = problem.ranking(
+            asked, adds_torchvision=inputs.adds_torchvision, torch_at_cutoff=torch_at_cutoff
+        )
     try:
-        found = Search(ranking, asked, solve_with, question.most_stacks).run()
+        found = Search(ranking, asked, solve_with, problem.most_stacks).run()
     except Unsatisfied as refused:
         refused.findings += (*notes, *(() if cutoff else age.advice(asked, undated, directs)))
         raise

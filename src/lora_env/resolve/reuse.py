@@ -10,14 +10,14 @@ from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.flavours import labelled
 from lora_env.matrix.judge import TORCH, Judge
-from lora_env.resolve.problem import Question
+from lora_env.resolve.problem import TargetProblem
 from lora_env.values import replace
 
 
-def preferring(question: Question, installed: Mapping[str, Version]) -> Question:
-    stack = question.judge.stack(installed.get(TORCH))
+def preferring(problem: TargetProblem, installed: Mapping[str, Version]) -> TargetProblem:
+    stack = problem.judge.stack(installed.get(TORCH))
     return (
-        replace(question, keep=stack.id, why="it is installed, and is known-good here") if stack else question
+        replace(problem, keep=stack.id, why="it is installed, and is known-good here") if stack else problem
     )
 
 

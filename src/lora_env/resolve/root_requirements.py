@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
-from lora_env.matrix.constraints import Demand
+from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.project.lines import Line
 from lora_env.values import Struct, field, replace
 
@@ -18,7 +18,7 @@ ADDED = "(added with torch)"
 ANY = SpecifierSet()
 
 
-class Ask(Struct):
+class RootRequirement(Struct):
     specifier: SpecifierSet = ANY
     extras: frozenset[str] = frozenset()
     required: bool = False
@@ -28,7 +28,7 @@ class Ask(Struct):
     def admits(self, version: Version) -> bool:
         return not self.specifier or self.specifier.contains(version, prereleases=True)
 
-    def unlabelled(self) -> Ask:
+    def unlabelled(self) -> RootRequirement:
         """`==2.5.1+cpu` as `==2.5.1`."""
         pin = self.pin
         return replace(self, specifier=SpecifierSet(f"=={pin.public}")) if pin and pin.local else self
@@ -42,11 +42,11 @@ class Ask(Struct):
         return pin_of(self.specifier)
 
 
-def merge(lines: Iterable[Line]) -> dict[str, Ask]:
-    asked: dict[str, Ask] = {}
+def merge(lines: Iterable[Line]) -> dict[str, RootRequirement]:
+    asked: dict[str, RootRequirement] = {}
     for line in lines:
         if line.name:
-            ask = asked.setdefault(line.name, Ask())
+            ask = asked.setdefault(line.name, RootRequirement())
             ask.specifier &= line.specifier
             ask.extras |= line.extras
             ask.required |= not line.constraint
@@ -57,7 +57,7 @@ def merge(lines: Iterable[Line]) -> dict[str, Ask]:
     return asked
 
 
-def binds(demand: Demand, asked: Mapping[str, Ask]) -> bool:
+def binds(demand: MatrixConstraint, asked: Mapping[str, RootRequirement]) -> bool:
     """Whether a lock of these lines must meet it. A partial one gives way to the user's own line."""
     if demand.beside and not (demand.beside in asked and asked[demand.beside].required):
         return False

@@ -13,25 +13,29 @@ from lora_env.index.sources import mirror_variable
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.stacks import PYPI
-from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.solver.conflicts import Conflict
 from lora_env.resolve.solver.solve import Solution
 from lora_env.resolve.stacks.ranking import Ranking, needs_torch
 from lora_env.resolve.stacks.refusals import Unsatisfied, no_fitting_torch, refusal
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct
 
-Solve = Callable[[Choice | None, Mapping[str, Ask]], Solution | Conflict]
+Solve = Callable[[TorchCandidate | None, Mapping[str, RootRequirement]], Solution | Conflict]
 
 
-class Found(Struct, frozen=True):
+class StackSolution(Struct, frozen=True):
     solution: Solution
     why: str
 
 
 class Search:
     def __init__(
-        self, ranking: Ranking, asked: Mapping[str, Ask], solve: Solve, most_stacks: int | None = None
+        self,
+        ranking: Ranking,
+        asked: Mapping[str, RootRequirement],
+        solve: Solve,
+        most_stacks: int | None = None,
     ) -> None:
         self._most_stacks = most_stacks
         self._ranking = ranking
@@ -41,7 +45,7 @@ class Search:
         self._free: Solution | Conflict | None = None
         self._ruled_out: dict[Version, bool] = {}
 
-    def run(self) -> Found:
+    def run(self) -> StackSolution:
         try:
             return self._run()
         except Unsatisfied:
@@ -51,8 +55,8 @@ class Search:
                 raise no_fitting_torch(self._ranking, stacks_only=True) from None
             raise
 
-    def _run(self) -> Found:
-        failures: dict[Choice, Conflict] = {}
+    def _run(self) -> StackSolution:
+        failures: dict[TorchCandidate, Conflict] = {}
         bound = SpecifierSet()
         for choice in self._ranking.fitting():
             if len(failures) == self._most_stacks:
@@ -78,7 +82,7 @@ class Search:
             if isinstance(free, Conflict) and not any(map(self._in_stack, free.packages)):
                 raise Unsatisfied(free.findings, free.lines)
             if isinstance(free, Solution) and TORCH not in free.builds and self._is_clean(free):
-                return Found(free, "")
+                return StackSolution(free, "")
             if isinstance(free, Conflict) and free.findings == outcome.findings:
                 raise refusal(self._ranking, free.findings, free.lines)
         return self._last_resort(failures)
@@ -86,17 +90,17 @@ class Search:
     def _is_ruled_out(self, torch: Version) -> bool:
         """Whether PyPI alone shows that other packages reject this release, whatever its flavour."""
         if torch not in self._ruled_out:
-            pinned = Ask(SpecifierSet(f"=={torch}"), required=True)
+            pinned = RootRequirement(SpecifierSet(f"=={torch}"), required=True)
             outcome = self._solve(None, {**self._unlabelled(), TORCH: pinned})
             self._ruled_out[torch] = isinstance(outcome, Conflict) and any(
                 finding.id == "torch-mismatch" for finding in outcome.findings
             )
         return self._ruled_out[torch]
 
-    def _unlabelled(self) -> dict[str, Ask]:
+    def _unlabelled(self) -> dict[str, RootRequirement]:
         return {name: ask.unlabelled() if self._in_stack(name) else ask for name, ask in self._asked.items()}
 
-    def _context(self, choice: Choice, failures: dict[Choice, Conflict]) -> Iterator[str]:
+    def _context(self, choice: TorchCandidate, failures: dict[TorchCandidate, Conflict]) -> Iterator[str]:
         """Why another index was needed. The choice itself never depends on which hosts answer."""
         ranking = self._ranking
         if ranking.wheels_known(choice):
@@ -118,13 +122,13 @@ class Search:
     def _is_clean(self, solution: Solution) -> bool:
         return not errors_in(self._judge.findings(solution.builds, whole=True))
 
-    def _found(self, solution: Solution, choice: Choice) -> Found:
+    def _found(self, solution: Solution, choice: TorchCandidate) -> StackSolution:
         if any(map(self._in_stack, solution.builds)):
-            return Found(solution, self._ranking.why(choice))
+            return StackSolution(solution, self._ranking.why(choice))
         # Nothing brought torch, so its bounds should have had no say.
         free = self._without_stack()
         usable = isinstance(free, Solution) and TORCH not in free.builds and self._is_clean(free)
-        return Found(free if usable and isinstance(free, Solution) else solution, "")
+        return StackSolution(free if usable and isinstance(free, Solution) else solution, "")
 
     def _without_stack(self) -> Solution | Conflict:
         """With any torch from PyPI: it shows whether the stack is the obstacle, and which torch is wanted."""
@@ -132,7 +136,7 @@ class Search:
             self._free = self._solve(None, self._unlabelled())
         return self._free
 
-    def _last_resort(self, failures: dict[Choice, Conflict]) -> Found:
+    def _last_resort(self, failures: dict[TorchCandidate, Conflict]) -> StackSolution:
         """No stack carries the requirements. Accept what the judge does, or say what it finds."""
         free, ranking = self._without_stack(), self._ranking
         self._refuse_silent_index(failures)
@@ -143,22 +147,24 @@ class Search:
             raise refusal(ranking, conflict.findings, conflict.lines)
         torch = free.builds.get(TORCH)
         if torch is None:
-            return Found(free, "")
+            return StackSolution(free, "")
         same = [choice for choice in ranking.choices if public(choice.torch) == public(torch)]
         if not same and not (self._judge.matrix.builds(TORCH).get(torch) or ranking.flavour):
-            same = [Choice(self._judge, ranking.for_backend(torch), ranking.asked)]
+            same = [TorchCandidate(self._judge, ranking.for_backend(torch), ranking.asked)]
         if not same:
             raise no_fitting_torch(ranking)
         choice = min(same, key=lambda choice: len(choice.errors))
         if choice.errors:
             lines = [line for name in self._bounding_torch(free) for line in self._asked[name].lines]
             raise refusal(ranking, choice.errors, lines)
-        outcome = self._solve(Choice(self._judge, choice.torch, ranking.asked, relaxed=True), self._asked)
+        outcome = self._solve(
+            TorchCandidate(self._judge, choice.torch, ranking.asked, relaxed=True), self._asked
+        )
         if isinstance(outcome, Conflict):
             raise refusal(ranking, outcome.findings, outcome.lines)
-        return Found(outcome, "no other torch fits the requirements")
+        return StackSolution(outcome, "no other torch fits the requirements")
 
-    def _refuse_silent_index(self, failures: dict[Choice, Conflict]) -> None:
+    def _refuse_silent_index(self, failures: dict[TorchCandidate, Conflict]) -> None:
         """Such an index says 403 for what it lacks. If it lacks torch itself, something is in the way."""
         lacking = [
             choice.index

@@ -9,25 +9,25 @@ from lora_env.findings import Finding, Severity
 from lora_env.lockfile.folder import DEFAULT_FOLDER
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.load import Matrix
-from lora_env.project.inputs import Inputs, Recipe, alternatives
+from lora_env.project.inputs import InputOptions, Inputs, alternatives
 from lora_env.project.settings import Settings
 from lora_env.text import as_command
 
 
-def recipe_of(lock: Lock) -> Recipe:
-    return Recipe(**{key: getattr(lock.inputs, key) for key in Recipe.__struct_fields__})
+def input_options_of(lock: Lock) -> InputOptions:
+    return InputOptions(**{key: getattr(lock.inputs, key) for key in InputOptions.__struct_fields__})
 
 
-def inputs_of(lock: Lock, root: Path, settings: Settings, recipe: Recipe | None = None) -> Inputs:
+def inputs_of(lock: Lock, root: Path, settings: Settings, recipe: InputOptions | None = None) -> Inputs:
     """What the lock's arguments, or these, come to now."""
-    choices = alternatives(root, recipe or recipe_of(lock), settings, lock.target)
+    choices = alternatives(root, recipe or input_options_of(lock), settings, lock.target)
     same_flavour = (inputs for inputs in choices if str(inputs.wanted.flavour) == lock.flavour)
     same = (inputs for inputs in choices if inputs.digest == lock.inputs.digest)
     return next(same, None) or next(same_flavour, choices[0])
 
 
 def refresh_command(lock: Lock, path: Path, root: Path, matrix: Matrix) -> str:
-    target, recipe = lock.target, recipe_of(lock)
+    target, recipe = lock.target, input_options_of(lock)
     words = ["lora-env", "lock", *recipe.packages]
     options = [
         *(("-r", file) for file in recipe.requirements),

@@ -21,10 +21,10 @@ from lora_env.install.destination.staging import recover
 from lora_env.lockfile.format import read_lock
 from lora_env.lockfile.model import Lock
 from lora_env.machine.host import host_arch, host_os, host_python
-from lora_env.machine.targets import aim
+from lora_env.machine.targets import resolve_target
 from lora_env.matrix.judge import Judge
 from lora_env.operations.verdict import differences, judged, target_for
-from lora_env.target import Target, TargetWish
+from lora_env.target import Target, TargetSpec
 from lora_env.text import counted
 from lora_env.values import Struct, asdict, replace
 
@@ -49,14 +49,14 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         raise UsageError("--fix does not go with a lockfile", "`lora-env sync` makes a venv hold a lock.")
 
     environment = _environment(context) if is_installed else None
-    wish = target_flags(arguments).over(_wish_of(lock) if lock else TargetWish())
+    spec = target_flags(arguments).with_defaults(_wish_of(lock) if lock else TargetSpec())
     if environment:
-        subject, checked = shown(environment.root), check_environment(context, environment, wish)
+        subject, checked = shown(environment.root), check_environment(context, environment, spec)
     elif arguments.freeze:
-        subject, checked = "the list", _check_paste(context, wish)
+        subject, checked = "the list", _check_paste(context, spec)
     else:
         assert lock
-        subject, checked = shown(arguments.lockfile), _check_lock(context, lock, wish)
+        subject, checked = shown(arguments.lockfile), _check_lock(context, lock, spec)
     findings = checked.findings
     if lock and (environment or arguments.freeze):
         findings = [*findings, *differences(lock, checked.inventory, environment, context.matrix)]
@@ -65,7 +65,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     if environment and arguments.fix and errors_in(findings):
         from lora_env.cli.fix import fix
 
-        checked = fix(context, environment, wish, checked)
+        checked = fix(context, environment, spec, checked)
         findings = checked.findings
         report.data["packages"] = {name: str(version) for name, version in checked.inventory.versions.items()}
     if environment and arguments.run:
@@ -94,33 +94,37 @@ def _environment(context: Context) -> Environment:
     return Environment.at(path)
 
 
-def _wish_of(lock: Lock) -> TargetWish:
+def _wish_of(lock: Lock) -> TargetSpec:
     target = lock.target
-    return TargetWish(
+    return TargetSpec(
         gpus=tuple(gpu.name for gpu in target.gpus),
         **{key: getattr(target, key) or "" for key in ("backend", "os", "arch", "python", "driver", "zluda")},
     )
 
 
-def check_environment(context: Context, environment: Environment, wish: TargetWish) -> Checked:
+def check_environment(context: Context, environment: Environment, spec: TargetSpec) -> Checked:
     """An environment's own OS and Python are facts, so they count before a lock's or the settings'."""
-    facts = target_flags(context.arguments).over(environment.facts)
-    platform = aim(
+    facts = target_flags(context.arguments).with_defaults(environment.facts)
+    platform = resolve_target(
         replace(facts, gpus=("cpu",), backend="", zluda=""), context.matrix, lambda: context.machine
     ).target
     inventory = read_environment(environment, platform, context.matrix)
-    known = TargetWish(os=platform.os, arch=platform.arch, python=platform.python)
-    wish = known.over(wish).over(TargetWish(zluda=inventory.facts.zluda)).over(context.settings.target)
-    target, notes = target_for(wish, inventory, context.matrix, lambda: context.machine)
+    known = TargetSpec(os=platform.os, arch=platform.arch, python=platform.python)
+    spec = (
+        known.with_defaults(spec)
+        .with_defaults(TargetSpec(zluda=inventory.facts.zluda))
+        .with_defaults(context.settings.target)
+    )
+    target, notes = target_for(spec, inventory, context.matrix, lambda: context.machine)
     return Checked(inventory, target, [*judged(inventory, target, context.matrix, environment), *notes])
 
 
-def _check_paste(context: Context, wish: TargetWish) -> Checked:
+def _check_paste(context: Context, spec: TargetSpec) -> Checked:
     name = context.arguments.freeze
     text = decode(sys.stdin.buffer.read()) if name == "-" else read_text(Path(name))
     facts = facts_in(text, context.matrix)
-    wish = wish.over(facts).over(context.settings.target)
-    for_markers = wish.over(TargetWish(os=host_os(), arch=host_arch(), python=host_python()))
+    spec = spec.with_defaults(facts).with_defaults(context.settings.target)
+    for_markers = spec.with_defaults(TargetSpec(os=host_os(), arch=host_arch(), python=host_python()))
     inventory = read_paste(text, for_markers, context.matrix)
     inventory.facts = facts
     if not inventory.versions:
@@ -128,17 +132,19 @@ def _check_paste(context: Context, wish: TargetWish) -> Checked:
         raise UsageError(
             f"no package with a version was found in {'the input' if name == '-' else name}", fix
         )
-    target, notes = target_for(wish, inventory, context.matrix, lambda: context.machine)
+    target, notes = target_for(spec, inventory, context.matrix, lambda: context.machine)
     if "torch" not in inventory.versions:
         message = "the list has no torch, so nothing was checked against it"
         notes.append(Finding("no-torch", "note", (), message, "If the list was cut, paste the whole."))
     return Checked(inventory, target, [*judged(inventory, target, context.matrix, None), *notes])
 
 
-def _check_lock(context: Context, lock: Lock, wish: TargetWish) -> Checked:
+def _check_lock(context: Context, lock: Lock, spec: TargetSpec) -> Checked:
     flags = target_flags(context.arguments)
     target = (
-        lock.target if flags == TargetWish() else aim(wish, context.matrix, lambda: context.machine).target
+        lock.target
+        if flags == TargetSpec()
+        else resolve_target(spec, context.matrix, lambda: context.machine).target
     )
     findings = Judge(context.matrix, target).findings(lock.builds, whole=True)
     if (target.platform, target.python) != (lock.target.platform, lock.target.python):
@@ -153,7 +159,7 @@ def _check_lock(context: Context, lock: Lock, wish: TargetWish) -> Checked:
 
 def _introduce(context: Context, subject: str, checked: Checked) -> None:
     versions, catalog = checked.inventory.versions, context.matrix.catalog
-    judge = Judge(context.matrix, checked.target, seen=checked.inventory.seen)
+    judge = Judge(context.matrix, checked.target, installed_builds=checked.inventory.builds)
     stack = judge.stack(versions.get("torch"))
     members = [
         f"{name} {versions[name]}"
@@ -172,11 +178,11 @@ def _introduce(context: Context, subject: str, checked: Checked) -> None:
 
 
 def _run_steps(context: Context, environment: Environment, checked: Checked) -> list[Finding]:
-    from lora_env.environment.probes.smoke_test import Trial
+    from lora_env.environment.probes.smoke_test import SmokeTest
     from lora_env.repair.apply import runnable_python
 
     flags = target_flags(context.arguments)
-    steps, findings = Trial(
+    steps, findings = SmokeTest(
         python=runnable_python(environment),
         versions=checked.inventory.versions,
         target=checked.target,

@@ -9,15 +9,15 @@ from lora_env.cli.report import Report
 from lora_env.errors import UsageError
 from lora_env.files import shipped, write_atomically
 from lora_env.findings import Finding
-from lora_env.machine.targets import aim
+from lora_env.machine.targets import resolve_target
 from lora_env.matrix.judge import Judge
 from lora_env.project.first_settings import first_settings
-from lora_env.project.inputs import Recipe, alternatives, best_of
+from lora_env.project.inputs import InputOptions, alternatives, best_of
 from lora_env.project.layouts import in_layout, layout_of
 from lora_env.project.settings import Lists, Settings, read_targets
 from lora_env.resolve.stacks.ranking import fitness
 from lora_env.tables import Table
-from lora_env.target import Target, TargetWish
+from lora_env.target import Target, TargetSpec
 
 NAME = "lora-env.toml"
 
@@ -33,17 +33,19 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         raise UsageError(
             f"pyproject.toml has settings, which {NAME} would hide", "Edit those, or pass --force."
         )
-    wish = target_flags(arguments)
-    if wish != TargetWish():
-        aim(wish, context.matrix, lambda: context.machine, gpu_optional=True)  # A bad name is refused now.
+    spec = target_flags(arguments)
+    if spec != TargetSpec():
+        resolve_target(
+            spec, context.matrix, lambda: context.machine, gpu_optional=True
+        )  # A bad name is refused now.
 
     targets, findings = [], []
     if layout := layout_of(context.root):
         for one in read_targets(Table.read(shipped("matrices") / "presets.toml")):
-            target = aim(one, context.matrix, lambda: context.machine).target
+            target = resolve_target(one, context.matrix, lambda: context.machine).target
             if entries := in_layout(layout, context.root, target):
                 targets.append((one, _best(context, entries, target)))
-    text, found, others = first_settings(context.root, wish, layout.name if layout else "", targets)
+    text, found, others = first_settings(context.root, spec, layout.name if layout else "", targets)
     if others:
         message = f"these lists are not used, since nothing says what they are for: {', '.join(others)}"
         findings.append(Finding("lists-unused", "note", (), message, f"Name those that you need in {NAME}."))
@@ -58,6 +60,6 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
 def _best(context: Context, entries: list[Lists], target: Target) -> Lists:
     if len(entries) == 1:
         return entries[0]
-    choices = alternatives(context.root, Recipe(), Settings(), target)
+    choices = alternatives(context.root, InputOptions(), Settings(), target)
     best = best_of(choices, lambda flavour: fitness(Judge(context.matrix, target), flavour))
     return entries[choices.index(best)]

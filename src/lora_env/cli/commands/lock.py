@@ -17,16 +17,16 @@ from lora_env.files import relative_to, shipped
 from lora_env.findings import Finding
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
 from lora_env.lockfile.model import Lock
-from lora_env.machine.targets import Aim, aim
+from lora_env.machine.targets import ResolvedTarget, resolve_target
 from lora_env.matrix.judge import Judge
-from lora_env.project.inputs import Inputs, NoListError, Recipe, alternatives, best_of
+from lora_env.project.inputs import InputOptions, Inputs, NoListError, alternatives, best_of
 from lora_env.project.settings import cutoff, read_targets
 from lora_env.resolve.batch import lock_together
-from lora_env.resolve.locker import Locker, Outcome, Request
+from lora_env.resolve.locker import Locker, LockResult, TargetRequest
 from lora_env.resolve.stacks.ranking import fitness
-from lora_env.resolve.staleness import dropped_options, recipe_of
+from lora_env.resolve.staleness import dropped_options, input_options_of
 from lora_env.tables import Table
-from lora_env.target import Target, TargetWish
+from lora_env.target import Target, TargetSpec
 from lora_env.text import counted
 from lora_env.values import asdict, replace
 
@@ -35,7 +35,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     context = Context(arguments, report)
     if arguments.check and (arguments.upgrade or arguments.upgrade_package):
         raise UsageError("--check does not go with --upgrade or -P", "Drop one of them.")
-    recipe = Recipe(
+    recipe = InputOptions(
         packages=tuple(arguments.packages),
         requirements=tuple(relative_to(Path(file), context.root) for file in arguments.requirement),
         constraints=tuple(relative_to(Path(file), context.root) for file in arguments.constraint),
@@ -64,12 +64,12 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     if (
         arguments.check
         and not arguments.all
-        and flags == TargetWish()
+        and flags == TargetSpec()
         and (folder.locks or folder.unreadable)
     ):
         check_folder(context, folder, recipe)
-        for wish in _listed_targets(context, flags):
-            check_present(context, folder, aim(wish, context.matrix, lambda: context.machine))
+        for spec in _listed_targets(context, flags):
+            check_present(context, folder, resolve_target(spec, context.matrix, lambda: context.machine))
         return
 
     aims, reused = [], None
@@ -82,9 +82,9 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
             raise UsageError("--reuse does not go with --all", "Drop one of them.")
         reused = Reused(arguments.venv)
         flags = reused.as_target(flags)
-    for wish in (wishes := _wishes(context, flags)):
+    for spec in (specs := _wishes(context, flags)):
         try:
-            aims.append(aim(wish, context.matrix, lambda: context.machine))
+            aims.append(resolve_target(spec, context.matrix, lambda: context.machine))
         except UsageError as error:
             report.fail(error)
     if arguments.check:
@@ -106,18 +106,18 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         allow_unlisted=arguments.allow_unlisted,
         installed=reused.versions(context, aims[0].target) if reused and aims else None,
     )
-    if len(wishes) > 1:
-        report.say(f"Locked {len(written)} of {counted(len(wishes), 'target')}.")
+    if len(specs) > 1:
+        report.say(f"Locked {len(written)} of {counted(len(specs), 'target')}.")
 
 
-def _inputs(context: Context, folder: LockFolder, recipe: Recipe, one: Aim) -> Inputs:
+def _inputs(context: Context, folder: LockFolder, recipe: InputOptions, one: ResolvedTarget) -> Inputs:
     """With no list named, an upgrade takes the lock's own, and so does a run in a folder that has none."""
     arguments = context.arguments
     path = folder.nearest(one.as_written, any_python=one.python_is_open)
     if recipe.names_lists or path is None:
         return inputs_for(context, recipe, one.target)
     given = {key: value for key, value in asdict(recipe).items() if value}
-    earlier = replace(recipe_of(folder.locks[path]), **given)
+    earlier = replace(input_options_of(folder.locks[path]), **given)
     if arguments.upgrade or arguments.upgrade_package:
         return inputs_for(context, earlier, one.target)
     try:
@@ -127,7 +127,7 @@ def _inputs(context: Context, folder: LockFolder, recipe: Recipe, one: Aim) -> I
     return inputs_for(context, earlier, one.target) if inputs.preset_only else inputs
 
 
-def inputs_for(context: Context, recipe: Recipe, target: Target) -> Inputs:
+def inputs_for(context: Context, recipe: InputOptions, target: Target) -> Inputs:
     choices = alternatives(context.root, recipe, context.settings, target, context.matrix)
     return best_of(choices, lambda flavour: fitness(Judge(context.matrix, target), flavour))
 
@@ -146,33 +146,33 @@ def _names(texts: list[str], flag: str) -> tuple[str, ...]:
         raise UsageError(f"{flag} takes a name, not {' '.join(texts)!r}", "Give the name alone.") from None
 
 
-def _listed_targets(context: Context, flags: TargetWish) -> list[TargetWish]:
+def _listed_targets(context: Context, flags: TargetSpec) -> list[TargetSpec]:
     shared = replace(context.settings.target, gpus=(), backend="", driver="", zluda="")
-    return [flags.over(wish).over(shared) for wish in context.settings.targets]
+    return [flags.with_defaults(spec).with_defaults(shared) for spec in context.settings.targets]
 
 
-def _wishes(context: Context, flags: TargetWish) -> list[TargetWish]:
+def _wishes(context: Context, flags: TargetSpec) -> list[TargetSpec]:
     settings = context.settings
     if not context.arguments.all:
-        return [flags.over(settings.target)]
-    if replace(flags, python="") != TargetWish():
+        return [flags.with_defaults(settings.target)]
+    if replace(flags, python="") != TargetSpec():
         raise UsageError(
             "--all takes its targets from the settings",
             "Of the target's options, only --python goes with it.",
         )
-    common = TargetWish(python=settings.target.python)
+    common = TargetSpec(python=settings.target.python)
     if settings.targets:
         return _listed_targets(context, flags)
     return [
-        flags.over(common).over(wish)
-        for wish in read_targets(Table.read(shipped("matrices") / "presets.toml"))
+        flags.with_defaults(common).with_defaults(spec)
+        for spec in read_targets(Table.read(shipped("matrices") / "presets.toml"))
     ]
 
 
 def lock_for(
     context: Context,
     folder: LockFolder,
-    jobs: Sequence[tuple[Aim, Inputs]],
+    jobs: Sequence[tuple[ResolvedTarget, Inputs]],
     *,
     upgrade: bool = False,
     upgrade_packages: frozenset[str] = frozenset(),
@@ -189,7 +189,7 @@ def lock_for(
         return folder.locks[path] if path else None
 
     requests = [
-        Request(
+        TargetRequest(
             inputs=inputs,
             target=one.target,
             python_is_open=one.python_is_open,
@@ -201,7 +201,7 @@ def lock_for(
         )
         for one, inputs in jobs
     ]
-    results: dict[int, Outcome | LoraEnvError] = {}
+    results: dict[int, LockResult | LoraEnvError] = {}
     for index_url in dict.fromkeys(request.inputs.wanted.index_url for request in requests):
         group = {n: one for n, one in enumerate(requests) if one.inputs.wanted.index_url == index_url}
         urls = [url for request in group.values() for url in request.inputs.wanted.urls]
@@ -232,7 +232,12 @@ def _for_target(error: LoraEnvError, target: Target) -> LoraEnvError:
 
 
 def _save(
-    context: Context, folder: LockFolder, inputs: Inputs, one: Aim, outcome: Outcome, write: bool
+    context: Context,
+    folder: LockFolder,
+    inputs: Inputs,
+    one: ResolvedTarget,
+    outcome: LockResult,
+    write: bool,
 ) -> Path:
     from lora_env.cli import summary
     from lora_env.lockfile.changes import changes

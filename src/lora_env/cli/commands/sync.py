@@ -18,17 +18,17 @@ from lora_env.files import shipped
 from lora_env.findings import Finding, errors_in
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.plan import Plan
-from lora_env.install.selection import ONE_CARD, Fit, Selector
-from lora_env.install.sync_base import Job, Synced
-from lora_env.install.venv_sync import Sync
+from lora_env.install.selection import ONE_CARD, LockMatch, Selector
+from lora_env.install.sync_base import SyncBase, SyncResult
+from lora_env.install.venv_sync import VenvSync
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
 from lora_env.lockfile.format import read_lock
 from lora_env.machine.detect import Machine
 from lora_env.machine.host import host_python
-from lora_env.machine.targets import NO_GPU, aim, named_gpus
-from lora_env.project.inputs import Recipe, offers_no_list
-from lora_env.resolve.staleness import recipe_of
-from lora_env.target import TargetWish
+from lora_env.machine.targets import NO_GPU, named_gpus, resolve_target
+from lora_env.project.inputs import InputOptions, offers_no_list
+from lora_env.resolve.staleness import input_options_of
+from lora_env.target import TargetSpec
 from lora_env.text import counted
 from lora_env.values import asdict, replace
 
@@ -48,22 +48,22 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     def settled(standing: list[Finding]) -> None:
         def tell(later: Report) -> None:
             later.data.update(place)
-            _tell(later, fit, Synced(Plan(False, [], [], [], False), False, []), dry_run=False)
+            _tell(later, fit, SyncResult(Plan(False, [], [], [], False), False, []), dry_run=False)
 
-        assert isinstance(sync, Sync)
+        assert isinstance(sync, VenvSync)
         stamper.leave(sync.venv, fit, [*machine.findings, *fit.findings, *standing, *stale], tell)
 
     if arguments.dry_run:
         synced = sync.preview()[0]
     else:
-        synced = sync.run(stamper.reading, settled) if isinstance(sync, Sync) else sync.run()
+        synced = sync.run(stamper.reading, settled) if isinstance(sync, VenvSync) else sync.run()
     _tell(report, fit, synced, dry_run=arguments.dry_run)
     report.add([*fit.findings, *synced.findings, *stale])
 
 
 def _prepare(
     arguments: argparse.Namespace, report: Report
-) -> tuple[Sync | SystemSync, Machine, list[Finding]] | None:
+) -> tuple[VenvSync | SystemSync, Machine, list[Finding]] | None:
     """With what stands against the lock's freshness. None if locking failed."""
     lockfile: Path | None = arguments.lockfile
     origin = find_origin(lockfile, read_lock(lockfile)) if lockfile else None
@@ -94,7 +94,7 @@ def _prepare(
     if errors_in(stale):
         raise Refusal(stale)
 
-    job = Job(
+    job = SyncBase(
         fit=fit,
         root=context.root,
         open_sources=lambda: context.open_sources(origin.index_url, origin.logins),
@@ -105,7 +105,7 @@ def _prepare(
         import_test=not arguments.no_import_test,
         may_build=not arguments.no_build,
     )
-    sync = Sync(**asdict(job), venv=venv, exact=arguments.exact) if venv else _system_sync(job)
+    sync = VenvSync(**asdict(job), venv=venv, exact=arguments.exact) if venv else _system_sync(job)
     return sync, context.machine, stale
 
 
@@ -129,7 +129,7 @@ def _venv(context: Context) -> Venv | None:
     return venv
 
 
-def _system_sync(job: Job) -> SystemSync:
+def _system_sync(job: SyncBase) -> SystemSync:
     from lora_env.repair.system_sync import SystemSync
 
     return SystemSync(**asdict(job))
@@ -137,10 +137,10 @@ def _system_sync(job: Job) -> SystemSync:
 
 def _gpus_in_settings(context: Context) -> tuple[str, ...]:
     """They stand in where no GPU is found. A project that says `cpu` means it even where one is."""
-    wish = context.settings.target
-    if NO_GPU in (wish.backend, *wish.gpus):
+    spec = context.settings.target
+    if NO_GPU in (spec.backend, *spec.gpus):
         return (NO_GPU,)
-    return () if context.machine.usable else wish.gpus
+    return () if context.machine.usable else spec.gpus
 
 
 def _choose(
@@ -149,7 +149,7 @@ def _choose(
     names: tuple[str, ...],
     venv: Venv | None,
     wheels: WheelFolder | None,
-) -> Fit | None:
+) -> LockMatch | None:
     """The project's lock that fits, else the shipped one, else a new one. None if locking failed."""
     arguments, report = context.arguments, context.report
     folder = LockFolder(context.root / DEFAULT_FOLDER)
@@ -169,8 +169,8 @@ def _choose(
         return fits[0]
 
     # A lock's own -r files are the project's list; packages typed on a command line are not.
-    recipes = [recipe_of(lock) for lock in folder.locks.values()]
-    recipe = next((r for r in recipes if r.requirements), Recipe())
+    recipes = [input_options_of(lock) for lock in folder.locks.values()]
+    recipe = next((r for r in recipes if r.requirements), InputOptions())
     preset_only = not recipe.requirements and offers_no_list(context.root, context.settings)
     if venv and preset_only and not folder.locks:
         fits = selector.candidates(LockFolder(shipped(DEFAULT_FOLDER)).locks, venv.python_version)
@@ -187,14 +187,14 @@ def _choose(
     from lora_env.cli.commands.lock import inputs_for, lock_for
     from lora_env.cli.lock_reuse import Reused
 
-    wish = TargetWish(gpus=names, python=context.settings.target.python if venv else venv_python)
+    spec = TargetSpec(gpus=names, python=context.settings.target.python if venv else venv_python)
     if not names or names == context.settings.target.gpus:
-        wish = wish.over(
-            TargetWish(backend=_backend_for(context, selector), zluda=context.settings.target.zluda)
+        spec = spec.with_defaults(
+            TargetSpec(backend=_backend_for(context, selector), zluda=context.settings.target.zluda)
         )
     if selector.driver and not set(selector.gpus) <= {found.gpu for found in context.machine.gpus}:
-        wish = replace(wish, driver=selector.driver)
-    target = aim(wish, context.matrix, lambda: context.machine)
+        spec = replace(spec, driver=selector.driver)
+    target = resolve_target(spec, context.matrix, lambda: context.machine)
     inputs = inputs_for(
         context, replace(recipe, no_build=recipe.no_build or arguments.no_build), target.target
     )
@@ -216,7 +216,7 @@ def _backend_for(context: Context, selector: Selector) -> str:
     return name if not (vendor and selector.gpus) or selector.gpus[0].vendor == vendor else ""
 
 
-def _tell(report: Report, fit: Fit, synced: Synced, *, dry_run: bool) -> None:
+def _tell(report: Report, fit: LockMatch, synced: SyncResult, *, dry_run: bool) -> None:
     plan, where = synced.plan, report.data["venv"]
     lock = fit.path.name if is_shipped(fit.path) else shown(fit.path)
     report.data.update(

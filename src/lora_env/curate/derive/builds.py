@@ -26,7 +26,7 @@ from lora_env.matrix import builds
 from lora_env.matrix.builds import Build
 from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import tag_ranks
-from lora_env.resolve.fetch.fetcher import Supply
+from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS, Target
 from lora_env.values import Struct
@@ -111,10 +111,10 @@ def read_build(
 
 class WheelReader:
     def __init__(
-        self, supply: Supply, plan: Plan, announce: Callable[[str], None], *, kernels: bool = True
+        self, fetcher: Fetcher, plan: Plan, announce: Callable[[str], None], *, kernels: bool = True
     ) -> None:
         """Without `kernels`, bundled libraries are only listed, which saves downloading each of them."""
-        self.supply = supply
+        self.fetcher = fetcher
         self.plan = plan
         self._announce = announce
         self._speaking = threading.Lock()
@@ -131,7 +131,7 @@ class WheelReader:
         if (index, package) not in self._published:
             found = [
                 Published(index, package, release.version, platform, wheels)
-                for release in reversed(self.supply.releases(index, package))
+                for release in reversed(self.fetcher.releases(index, package))
                 if not release.version.is_prerelease
                 for platform in PLATFORMS
                 if (wheels := _wheels(release, platform, self.plan.pythons))
@@ -164,7 +164,7 @@ class WheelReader:
         return self._read[one]
 
     def _facts(self, one: Published, python: str, file: File) -> Facts | None:
-        sources, reader = self.supply.sources, self.plan.readers[one.package]
+        sources, reader = self.fetcher.sources, self.plan.readers[one.package]
         key = " ".join(map(str, (file.sha256, one.platform, python, reader, self.kernels, _code_digest())))
         known: list[Facts | None] | None = sources.cache.get("builds-1", key) if file.sha256 else None
         if known is None:

@@ -121,7 +121,7 @@ class CellMaker:
         build = build or self.matrix.builds(package).get(public(version), {}).get(self.row.platform)
         # Only a missing wheel makes the verdict differ between Pythons, so one that has a wheel will do.
         python = next((p for p in self.row.pythons if build and p in build.pythons), self.row.pythons[0])
-        judge = Judge(self.matrix, self._targets[python], seen=seen)
+        judge = Judge(self.matrix, self._targets[python], installed_builds=seen)
         if errors := errors_in(judge.findings({TORCH: self.torch, package: version})):
             return errors[0].message
         pins = {pin.name: pin for pin in self.row.pins}

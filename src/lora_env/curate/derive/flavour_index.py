@@ -43,7 +43,7 @@ class FlavourIndex(Struct):
 
     def torches(self, wanted: Callable[[Published], bool]) -> list[Published]:
         """Those for which PyPI has no build of this flavour."""
-        self.reader.supply.sources.index(self.index).files(TORCH)  # It fails in plainer words than `Supply`.
+        self.reader.fetcher.sources.index(self.index).files(TORCH)  # It fails in plainer words than `Supply`.
         builds = self.matrix.builds(TORCH)
         return [
             one
@@ -114,7 +114,7 @@ class FlavourIndex(Struct):
         recorded = {name: sha256 for record in records for name, sha256 in record.files}
         for file in dict.fromkeys(one.wheels.values()):
             if self.hash_missing and file.name not in recorded:
-                file = self.reader.supply.sources.index(self.index).with_hash(file, self.reader.announce)
+                file = self.reader.fetcher.sources.index(self.index).with_hash(file, self.reader.announce)
             if file.sha256 and recorded.get(file.name, file.sha256) != file.sha256:
                 message = f"{self.index} gives another sha256 for {file.name} than the one that was recorded"
                 fix = "Find out why before you commit the new one."
@@ -147,7 +147,7 @@ class FlavourIndex(Struct):
 
     def _requirements(self, file: File) -> Iterator[Requirement]:
         """From the wheel itself, since this index has served one platform's `.metadata` for another."""
-        index = self.reader.supply.sources.index(self.index)
+        index = self.reader.fetcher.sources.index(self.index)
         lines = index.cache.get("requires-1", file.sha256) if file.sha256 else None
         if lines is None:
             with index.open_wheel(file) as archive:

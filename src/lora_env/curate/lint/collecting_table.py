@@ -16,7 +16,7 @@ CITE = "Name where the fact can be checked: a URL, a file at a commit, or the wh
 _PLACEHOLDER = re.compile(r"\W*(todo|tbd|fixme|n/?a|none|unknown)?\W*", re.IGNORECASE)
 
 
-class Patient(Table):
+class CollectingTable(Table):
     def __init__(self, data: Mapping[str, Any], place: Place, faults: list[Fault], skipped: int = 0) -> None:
         """`skipped` is the number of rows that were cut from before this table's first."""
         super().__init__(data, str(place.path))

@@ -25,11 +25,11 @@ def check_layouts(reading: Reading) -> Iterator[Fault]:
                 yield row.place.fault(OVERLAP, "files", problem, "Put this layout first.")
         if not layout.lists:
             yield row.place.fault(MALFORMED, "lists", "is empty", "Say which lists to lock.")
-        for number, (wish, lists) in enumerate(layout.lists, 1):
+        for number, (spec, lists) in enumerate(layout.lists, 1):
             place = row.place.inside("lists", str(number))
             if lists == Lists():
                 yield place.fault(MALFORMED, "requirements", "is missing", "Say which lists to lock.")
-            platforms = (f"{os}-{normalise_arch(os, wish.arch)}" for os in OSES if wish.os in ("", os))
-            if wish.arch and set(platforms).isdisjoint(PLATFORMS):
+            platforms = (f"{os}-{normalise_arch(os, spec.arch)}" for os in OSES if spec.os in ("", os))
+            if spec.arch and set(platforms).isdisjoint(PLATFORMS):
                 fix = f"The platforms are {', '.join(PLATFORMS)}."
-                yield place.fault(MALFORMED, "arch", f"is {wish.arch}, which no target has", fix)
+                yield place.fault(MALFORMED, "arch", f"is {spec.arch}, which no target has", fix)

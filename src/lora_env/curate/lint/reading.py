@@ -7,7 +7,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from lora_env.curate.lint.collecting_table import Patient
+from lora_env.curate.lint.collecting_table import CollectingTable
 from lora_env.curate.lint.faults import DUPLICATE, MALFORMED, NO_SOURCE, UNREAD, Fault, Place
 from lora_env.curate.lint.kinds import KINDS, Kind, Reader
 from lora_env.errors import UsageError
@@ -56,7 +56,7 @@ class Reading(Matrix):
     def gpus(self) -> GpuTable:
         table = GpuTable()
         for file in self.files["gpus"]:
-            table.add_file(Patient(file.table.data, file.place, []))
+            table.add_file(CollectingTable(file.table.data, file.place, []))
         return table
 
     def in_force(self, kind: str, key: Callable[[Any], Hashable]) -> list[Entry]:
@@ -118,7 +118,7 @@ class Reading(Matrix):
         faults: list[Fault] = []
         values: Sequence[Any] = ()
         try:
-            values = read(Patient(data, place, faults, skipped))
+            values = read(CollectingTable(data, place, faults, skipped))
         except UsageError as error:
             faults.append(_whole_file(place, error))
         except Exception:

@@ -17,9 +17,9 @@ from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge, driver_below
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import PYPI, Stack
-from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.ranking import Ranking
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.resolve.zluda import locked_zluda
 from lora_env.target import Gpu, Target, numbers
 from lora_env.values import replace
@@ -33,8 +33,8 @@ ZLUDA = "zluda"
 _SAME_FOR_A_SYSTEM = ("pypi_build", "flavour", "stack", "torch_pins")
 
 
-def asking(*names: str) -> dict[str, Ask]:
-    return {name: Ask(required=True) for name in names}
+def asking(*names: str) -> dict[str, RootRequirement]:
+    return {name: RootRequirement(required=True) for name in names}
 
 
 class System:
@@ -81,19 +81,21 @@ def zluda_release(judge: Judge, stack: Stack) -> str | None:
 class _Among(Ranking):
     """Ranks only the stacks that are given, which changes nothing in their order."""
 
-    def __init__(self, judge: Judge, asked: Mapping[str, Ask], stacks: Sequence[Stack]) -> None:
+    def __init__(self, judge: Judge, asked: Mapping[str, RootRequirement], stacks: Sequence[Stack]) -> None:
         self._among = {stack.build for stack in stacks}
         super().__init__(judge, asked)
 
     def _torches(self) -> list[Version]:
-        ask = self.asked.get(TORCH, Ask())
+        ask = self.asked.get(TORCH, RootRequirement())
         return [s.build for s in self.judge.stacks if s.build in self._among and ask.admits(s.build)]
 
 
 class Answer:
     """The stacks that fit a target, in the order in which `lock` tries them."""
 
-    def __init__(self, judge: Judge, asked: Mapping[str, Ask], among: Sequence[Stack] | None = None) -> None:
+    def __init__(
+        self, judge: Judge, asked: Mapping[str, RootRequirement], among: Sequence[Stack] | None = None
+    ) -> None:
         self.judge = judge
         self.running = [stack for stack in (judge.stacks if among is None else among) if runs(judge, stack)]
         self._ranking = _Among(judge, asked, self.running)
@@ -127,11 +129,11 @@ def versions_for(
     elif cell.package in judge.matrix.built_packages:
         for version, builds in judge.matrix.builds(cell.package).items():
             if cell.versions.contains(version, True) and (within is None or within.contains(version, True)):
-                pinned = {cell.package: Ask(SpecifierSet(f"=={public(version)}"), required=True)}
+                pinned = {cell.package: RootRequirement(SpecifierSet(f"=={public(version)}"), required=True)}
                 published = cell.index != PYPI or stack.platform in builds
-                if published and not Choice(judge, stack.build, pinned).errors:
+                if published and not TorchCandidate(judge, stack.build, pinned).errors:
                     yield str(version)
-    elif not Choice(judge, stack.build, asking(cell.package)).errors:
+    elif not TorchCandidate(judge, stack.build, asking(cell.package)).errors:
         yield in_short(cell.versions)
 
 

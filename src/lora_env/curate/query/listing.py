@@ -14,8 +14,8 @@ from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.rules import requirement
 from lora_env.matrix.stacks import Stack
-from lora_env.resolve.root_requirements import Ask
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.root_requirements import RootRequirement
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct
 
 
@@ -24,10 +24,10 @@ def column_of(matrix: Matrix, name: str) -> str:
     return package.column or package.plugin_column
 
 
-def asked_in(texts: Sequence[str], matrix: Matrix) -> dict[str, Ask]:
+def asked_in(texts: Sequence[str], matrix: Matrix) -> dict[str, RootRequirement]:
     """Only what the matrix has something to say about, so that a misspelt name does not pass for any."""
     known = sorted({TORCH, *(name for name in matrix.catalog.packages if column_of(matrix, name))})
-    asked: dict[str, Ask] = {}
+    asked: dict[str, RootRequirement] = {}
     for text in texts:
         try:
             parsed = requirement(text)
@@ -38,7 +38,7 @@ def asked_in(texts: Sequence[str], matrix: Matrix) -> dict[str, Ask]:
             raise UsageError(
                 f"the matrix says nothing of {parsed.name}", f"Its stacks hold {', '.join(known)}."
             )
-        ask = asked.setdefault(parsed.name, Ask(required=True))
+        ask = asked.setdefault(parsed.name, RootRequirement(required=True))
         ask.specifier &= parsed.specifier
         ask.extras |= parsed.extras
     return asked
@@ -49,7 +49,7 @@ class Listed(Struct, frozen=True):
     stack: Stack
     judges: tuple[Judge, ...]
     """One for each Python on which it fits."""
-    asked: Mapping[str, Ask]
+    asked: Mapping[str, RootRequirement]
     narrowed: bool
     """The question names enough for the judge to rule out part of a cell."""
     first_choice: bool = False
@@ -74,7 +74,7 @@ class Listed(Struct, frozen=True):
         return f"{releases[span[-1]]}..{releases[span[0]]}{GAPS if has_gaps else ''}"
 
 
-def listed(matrix: Matrix, scope: Scope, asked: Mapping[str, Ask]) -> Iterator[Listed]:
+def listed(matrix: Matrix, scope: Scope, asked: Mapping[str, RootRequirement]) -> Iterator[Listed]:
     """By system, newest first."""
     for platform, backend in scope.systems(matrix):
         system = System(matrix, platform, backend)
@@ -87,12 +87,12 @@ def listed(matrix: Matrix, scope: Scope, asked: Mapping[str, Ask]) -> Iterator[L
                 yield Listed(system, stack, fitting, asked, bool(scope.gpus or scope.python), stack is best)
 
 
-def fits(judge: Judge, stack: Stack, asked: Mapping[str, Ask]) -> bool:
-    if not (asked.get(TORCH, Ask()).admits(stack.build) and runs(judge, stack)):
+def fits(judge: Judge, stack: Stack, asked: Mapping[str, RootRequirement]) -> bool:
+    if not (asked.get(TORCH, RootRequirement()).admits(stack.build) and runs(judge, stack)):
         return False
     # A host such as jax runs on the CPU beside any stack, but here its GPU plugin is meant.
     for host in set(asked) & set(judge.matrix.catalog.plugin_hosts):
         column = column_of(judge.matrix, host)
         if not any(versions_for(judge, stack, column, asked[host].specifier)):
             return False
-    return not (asked and Choice(judge, stack.build, asked).errors)
+    return not (asked and TorchCandidate(judge, stack.build, asked).errors)

@@ -42,7 +42,7 @@ class Verifier:
         if index == PYPI or self._pypi_only or host in self.silent:
             return index == PYPI
         try:
-            self._reader.supply.sources.index(index).files(TORCH)
+            self._reader.fetcher.sources.index(index).files(TORCH)
         except OutsideError as error:
             self.silent[host] = error
         return host not in self.silent
@@ -114,7 +114,7 @@ class Verifier:
         flavour = parse_flavour(record.index.rpartition("/")[2])
         where, name = f"wheels/{flavour}.toml", record.name
         fix = f"Delete the record, then run `lora-env matrix add --new --flavour {flavour}`."
-        releases = self._reader.supply.releases(record.index, name)
+        releases = self._reader.fetcher.releases(record.index, name)
         files = {file.name: file for release in releases for file in release.wheels}
         for file, sha256 in record.files:
             if file not in files or files[file].sha256 not in (None, sha256):

@@ -16,12 +16,12 @@ from lora_env.matrix.builds import Build
 from lora_env.matrix.flavours import Flavour, flavour_in, public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
-from lora_env.resolve.root_requirements import Ask
+from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.target import Target
 from lora_env.values import replace
 
 
-class Extension:
+class UnlistedReleases:
     """A matrix that grows by the releases that it lacks."""
 
     def __init__(self, matrix: Matrix, reader: WheelReader) -> None:
@@ -30,7 +30,7 @@ class Extension:
         self._listed = matrix
         self._reader = reader
 
-    def extend(self, target: Target, torch: Ask, flavour: Flavour | None) -> None:
+    def extend(self, target: Target, torch: RootRequirement, flavour: Flavour | None) -> None:
         """`torch` is what the user's lines ask of it, and `flavour` the one that their index names."""
         self._read_pypi(target, torch.unlabelled())
         self._work_out_stacks(target)
@@ -46,7 +46,7 @@ class Extension:
                 self.findings += [finding for finding in index.findings if finding.severity != "note"]
             self._work_out_stacks(target)
 
-    def _read_pypi(self, target: Target, torch: Ask) -> None:
+    def _read_pypi(self, target: Target, torch: RootRequirement) -> None:
         """The reference platform's builds speak for those of other indexes."""
         wanted = [
             one
@@ -101,7 +101,7 @@ class Extension:
                 stacks.append(new)
         self.matrix = self.matrix.with_facts(stacks=stacks)
 
-    def _unserved(self, target: Target, torch: Ask, flavour: Flavour | None) -> set[Version]:
+    def _unserved(self, target: Target, torch: RootRequirement, flavour: Flavour | None) -> set[Version]:
         """The releases worth asking another index for: those that no stack offers this target."""
         family = self.matrix.catalog.backends[target.backend].family
         if family != target.backend or family == "mps" or (flavour and flavour.family != family):

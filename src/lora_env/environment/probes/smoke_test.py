@@ -41,7 +41,7 @@ class Step(Struct, frozen=True):
     detail: str = ""
 
 
-class Trial(Struct, frozen=True, kw_only=True):
+class SmokeTest(Struct, frozen=True, kw_only=True):
     python: Path
     versions: Mapping[str, Version]
     target: Target

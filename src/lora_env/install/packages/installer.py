@@ -16,7 +16,7 @@ from lora_env.errors import OutsideError
 from lora_env.files import path_of
 from lora_env.install.packages.pip_commands import UNTOUCHED, UvPip
 from lora_env.install.packages.pylock import Entry, file_entry, folder_entry, git_entry, wheel_entry
-from lora_env.install.packages.uv_cache import Earlier
+from lora_env.install.packages.uv_cache import UvCacheHints
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.packages.wheels import Wheels
 from lora_env.lockfile.model import GIT, LOCAL, LockedPackage
@@ -56,7 +56,7 @@ class Installer(Struct, frozen=True):
 
         Returns their names, or none if uv's cache has lost any.
         """
-        earlier = Earlier()
+        earlier = UvCacheHints()
         known = {package: entry for package in packages if (entry := earlier.entry(package, self.root))}
         if self.folder or not known:
             return set()
@@ -81,9 +81,9 @@ class Installer(Struct, frozen=True):
             )
         for package, entry in zip(others, built, strict=True):
             if package.source == LOCAL:
-                Earlier().note_folder(package, self.root)
+                UvCacheHints().note_folder(package, self.root)
             elif "sdist" in entry:
-                Earlier().note_file(package, entry["sdist"].get("url", ""))
+                UvCacheHints().note_file(package, entry["sdist"].get("url", ""))
 
     def _entries(self, packages: Sequence[LockedPackage]) -> list[Entry]:
         if self.folder or not any(package.files for package in packages):

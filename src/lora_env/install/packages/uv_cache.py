@@ -25,7 +25,7 @@ def _layout(folder: Path) -> list[str] | None:
     return [folder_digest(folder), *sorted(modules)]
 
 
-class Earlier:
+class UvCacheHints:
     def __init__(self) -> None:
         self._cache = Cache(cache_dir())
 

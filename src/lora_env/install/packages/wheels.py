@@ -21,7 +21,7 @@ from lora_env.install.destination.staging import one_at_a_time, remove_tree
 from lora_env.install.packages import space
 from lora_env.install.packages.pip_commands import UNTOUCHED, UvPip
 from lora_env.install.packages.pylock import Entry, file_entry
-from lora_env.install.packages.uv_cache import Earlier
+from lora_env.install.packages.uv_cache import UvCacheHints
 from lora_env.lockfile.model import LockedPackage
 from lora_env.text import counted, size_in_words
 from lora_env.values import Struct, replace
@@ -52,13 +52,13 @@ class Wheels(Struct, dict=True):
                 folder.mkdir(parents=True)
             own = self._with_care(folder) if was_begun or not self._by_uv() else []
             remove_tree(folder)
-        earlier = Earlier()
+        earlier = UvCacheHints()
         for package in (package for package in self.packages if package not in own):
             earlier.note_file(package, self._files[package.name].url)
 
     def _from_cache(self) -> set[LockedPackage]:
         """No request is made, and the hashes are checked."""
-        earlier = Earlier()
+        earlier = UvCacheHints()
         known = {package: entry for package in self.packages if (entry := earlier.file(package))}
         is_in = known and replace(self.pip, offline=True).install(known.values(), quiet=True)
         return set(known) if is_in else set()

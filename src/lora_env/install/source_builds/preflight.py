@@ -6,13 +6,13 @@ from collections.abc import Iterator, Sequence
 
 from lora_env.findings import Finding
 from lora_env.install.packages.installer import is_wheel, source_in_words
-from lora_env.install.selection import Fit
+from lora_env.install.selection import LockMatch
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.judge import TORCH
 
 
 def against_building(
-    fit: Fit, packages: Sequence[LockedPackage], *, allowed: bool, needs_git: bool
+    fit: LockMatch, packages: Sequence[LockedPackage], *, allowed: bool, needs_git: bool
 ) -> Iterator[Finding]:
     if not (sources := [package for package in packages if not is_wheel(package)]):
         return

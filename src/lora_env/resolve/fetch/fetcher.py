@@ -20,7 +20,7 @@ from lora_env.resolve.fetch.workers import Workers
 _THREADS = 48
 
 
-class Supply:
+class Fetcher:
     def __init__(self, matrix: Matrix, sources: Sources) -> None:
         self.matrix = matrix
         self.sources = sources
@@ -34,7 +34,7 @@ class Supply:
     def close(self) -> None:
         self._workers.close()
 
-    def ahead(self, work: Callable[[], object]) -> None:
+    def prefetch(self, work: Callable[[], object]) -> None:
         """Do it in the background. If it fails, whoever really needs the answer gets the error."""
         self._workers.submit(work)
 

@@ -11,7 +11,7 @@ from typing import Any
 from lora_env import one_core
 from lora_env.distributions import source_trees
 from lora_env.distributions.metadata import Metadata
-from lora_env.distributions.source_trees import BuildFailed, Evidence
+from lora_env.distributions.source_trees import BuildFailed, GpuBuildSigns
 from lora_env.errors import UsageError
 from lora_env.index.pages import File
 from lora_env.index.sources import Sources
@@ -71,9 +71,11 @@ class SourceReader:
                 self._commits[repository, revision] = commit
         return commit, _restored(cached[0]), cached[1]
 
-    def inspect(self, source: str, file: File, inside: str = "") -> Evidence:
+    def inspect(self, source: str, file: File, inside: str = "") -> GpuBuildSigns:
         """Look into an sdist without running any of it."""
-        return Evidence(*self._remembered("gpu-sdists-2", source, file, inside, source_trees.gpu_evidence))
+        return GpuBuildSigns(
+            *self._remembered("gpu-sdists-2", source, file, inside, source_trees.gpu_evidence)
+        )
 
     def of_sdist(self, source: str, file: File, inside: str = "", *, with_torch: bool = False) -> Metadata:
         def read(folder: Path) -> dict[str, Any]:

@@ -15,20 +15,20 @@ from resolvelib.structs import RequirementInformation
 
 from lora_env.resolve.solver.candidates import Candidate
 from lora_env.resolve.solver.conflicts import Cause
-from lora_env.resolve.solver.provider import Need, Provider
+from lora_env.resolve.solver.provider import Provider, SolverRequirement
 from lora_env.values import Struct, field
 
 _MOST_UNDONE = 500
 
 
-def disproof(provider: Provider, roots: list[Need]) -> list[Cause]:
+def prove_unsatisfiable(provider: Provider, roots: list[SolverRequirement]) -> list[Cause]:
     """The needs that show that there is no solution. Empty proves nothing."""
     search = _Search(provider, heeds_pins=False)
     search.run(roots)
-    return search.disproof
+    return search.causes
 
 
-def missed_solution(provider: Provider, roots: list[Need]) -> dict[str, Candidate] | None:
+def missed_solution(provider: Provider, roots: list[SolverRequirement]) -> dict[str, Candidate] | None:
     search = _Search(provider, heeds_pins=True)
     return search.pins if search.run(roots) else None
 
@@ -49,15 +49,17 @@ class _Search:
         """
         self._provider = provider
         self._heeds_pins = heeds_pins
-        self._needs: defaultdict[str, list[RequirementInformation[Need, Candidate]]] = defaultdict(list)
+        self._needs: defaultdict[str, list[RequirementInformation[SolverRequirement, Candidate]]] = (
+            defaultdict(list)
+        )
         self._preferences: dict[str, tuple[object, ...] | None] = {}
         self.pins: dict[str, Candidate] = {}
-        self.disproof: list[Cause] = []
+        self.causes: list[Cause] = []
 
-    def run(self, roots: list[Need]) -> bool:
+    def run(self, roots: list[SolverRequirement]) -> bool:
         """Whether it pinned everything, within its effort."""
         self._add(roots, None)
-        if not self._may_be_met(roots, _Decision("", iter(()), set(), self.disproof)):
+        if not self._may_be_met(roots, _Decision("", iter(()), set(), self.causes)):
             return False
         decisions: list[_Decision] = []
         undone = 0
@@ -66,7 +68,7 @@ class _Search:
             while not self._pin(decisions[-1]):
                 failed = decisions.pop()
                 if not failed.blamed:
-                    self.disproof = failed.causes
+                    self.causes = failed.causes
                 if not failed.blamed or undone > _MOST_UNDONE:
                     return False
                 while decisions[-1].name not in failed.blamed:
@@ -79,7 +81,7 @@ class _Search:
                 back.causes = back.causes or failed.causes
         return True
 
-    def _add(self, needs: list[Need], parent: Candidate | None) -> None:
+    def _add(self, needs: list[SolverRequirement], parent: Candidate | None) -> None:
         for need in needs:
             self._needs[name := self._provider.identify(need)].append(RequirementInformation(need, parent))
             self._preferences.pop(name, None)
@@ -112,7 +114,7 @@ class _Search:
         blamed = {self._provider.identify(parent) for parent in parents if parent}
         return _Decision(name, self._provider.find_matches(name, needs, {name: iter(())})(), blamed)
 
-    def _may_be_met(self, needs: list[Need], decision: _Decision) -> bool:
+    def _may_be_met(self, needs: list[SolverRequirement], decision: _Decision) -> bool:
         """They have just been added. If not, the decision that brought them is told why."""
         for need in needs:
             pin = self.pins.get(name := self._provider.identify(need))

@@ -19,9 +19,9 @@ from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import newer_glibc_ranks, tag_ranks
 from lora_env.project.inputs import Inputs
 from lora_env.resolve.fetch.direct import Direct
-from lora_env.resolve.fetch.fetcher import Supply
-from lora_env.resolve.root_requirements import Ask, all_of, pin_of
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.fetch.fetcher import Fetcher
+from lora_env.resolve.root_requirements import RootRequirement, all_of, pin_of
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct, field
 
 PORTABLE, NEWER_GLIBC, COMPILED = range(3)
@@ -53,10 +53,10 @@ def gpu_source_refusal(name: str, version: Version, how: str) -> Finding:
 
 class Finder(Struct, frozen=True, kw_only=True):
     judge: Judge
-    supply: Supply
+    fetcher: Fetcher
     inputs: Inputs
-    asked: Mapping[str, Ask]
-    choice: Choice | None
+    asked: Mapping[str, RootRequirement]
+    choice: TorchCandidate | None
     kept: Mapping[str, LockedPackage]
     """The existing lock's pins."""
     shared: Mapping[str, Version]
@@ -64,7 +64,7 @@ class Finder(Struct, frozen=True, kw_only=True):
     may_compile: bool
     installed: Mapping[str, Metadata] = field(default_factory=dict)
     """For a repair: what is there and may stay. It is offered first, and needs no request."""
-    near: Mapping[str, Version] = field(default_factory=dict)
+    preferred_versions: Mapping[str, Version] = field(default_factory=dict)
     """The version from which a package should move as little as it can."""
     cutoff: str = ""
     """Releases after this moment are for the stack, and for what only they can give it."""
@@ -78,7 +78,9 @@ class Finder(Struct, frozen=True, kw_only=True):
     def find(self, name: str, specifier: SpecifierSet, *, any_age: bool = False) -> Iterator[Candidate]:
         if name in self.installed:
             version = Version(self.installed[name].version)
-            if (specifier & self.asked.get(name, Ask()).specifier).contains(version, prereleases=True):
+            if (specifier & self.asked.get(name, RootRequirement()).specifier).contains(
+                version, prereleases=True
+            ):
                 yield Candidate(name=name, version=version)
         later = []
         for outcome in self.outcomes(name, specifier, any_age=any_age):
@@ -126,11 +128,15 @@ class Finder(Struct, frozen=True, kw_only=True):
         if self.choice and (cell := self.choice.plugins.get(name)):
             # Where only another package brings it, one without a GPU plugin will do as a last resort.
             admitted = sorted(admitted, key=lambda entry: not cell.versions.contains(entry[0], True))
-        if name in self.near:
+        if name in self.preferred_versions:
             admitted = list(admitted)
-            order = sorted({public(self.near[name]), *(public(version) for version, _ in admitted)})
+            order = sorted(
+                {public(self.preferred_versions[name]), *(public(version) for version, _ in admitted)}
+            )
             place = {version: number for number, version in enumerate(order)}
-            admitted.sort(key=lambda entry: abs(place[public(entry[0])] - place[public(self.near[name])]))
+            admitted.sort(
+                key=lambda entry: abs(place[public(entry[0])] - place[public(self.preferred_versions[name])])
+            )
         if name in self.kept or name in self.shared:
             admitted, shared = iter(admitted), self.shared.get(name)
             seen = []
@@ -152,16 +158,16 @@ class Finder(Struct, frozen=True, kw_only=True):
         return bool(self.cutoff and release and release.uploaded > self.cutoff)
 
     def releases(self, name: str) -> Iterable[tuple[Version, Release]]:
-        wanted, own = self.inputs.wanted, self.asked.get(name, Ask()).source
+        wanted, own = self.inputs.wanted, self.asked.get(name, RootRequirement()).source
         if self.judge.matrix.governs(name) or self.source(name) != PYPI:
             if name not in self._known:
                 self._known.setdefault(name, self._of_the_stack(name))  # Another thread may be first.
             return self._known[name]
-        if own and not self.supply.sources.is_torch_mirror(own):
-            releases = self.supply.releases(own, name)
+        if own and not self.fetcher.sources.is_torch_mirror(own):
+            releases = self.fetcher.releases(own, name)
         else:
             sources = [s for s in wanted.sources if not (wanted.no_index and s.startswith("index:"))]
-            releases = self.supply.offered(sources, name, None if wanted.no_index else PYPI)
+            releases = self.fetcher.offered(sources, name, None if wanted.no_index else PYPI)
         return ((release.version, release) for release in releases)
 
     def _of_the_stack(self, name: str) -> list[tuple[Version, Release]]:
@@ -170,20 +176,20 @@ class Finder(Struct, frozen=True, kw_only=True):
         A list's own sources serve only what that index cannot: a nightly, or somebody's own build.
         """
         source, target, wanted = self.source(name), self.judge.target, self.inputs.wanted
-        ranks, ask = tag_ranks(target.platform, target.python), self.asked.get(name, Ask())
+        ranks, ask = tag_ranks(target.platform, target.python), self.asked.get(name, RootRequirement())
         if ask.source and not flavour_of_index(ask.source):
-            return self._as_built(name, self.supply.releases(ask.source, name))
+            return self._as_built(name, self.fetcher.releases(ask.source, name))
         if (pin := ask.pin) and pin.is_prerelease and wanted.nightly and source != PYPI:
-            return self._as_built(name, self.supply.releases(wanted.nightly, name))
+            return self._as_built(name, self.fetcher.releases(wanted.nightly, name))
         is_unusual = wanted.no_index or (pin and pin.local and pin.local != str(flavour_in(pin.local)))
         if is_unusual and (wanted.sources or wanted.no_index):
-            return self._as_built(name, self.supply.offered(wanted.sources, name, None))
-        recorded = self._as_built(name, self.supply.recorded(source, name, target.platform))
+            return self._as_built(name, self.fetcher.offered(wanted.sources, name, None))
+        recorded = self._as_built(name, self.fetcher.recorded(source, name, target.platform))
         if any(ask.admits(v) and r.wheels_for(ranks) and not self._objection(name, v) for v, r in recorded):
             return recorded
-        found = self._as_built(name, self.supply.releases(source, name))
+        found = self._as_built(name, self.fetcher.releases(source, name))
         if wanted.sources and not any(ask.admits(v) and r.wheels_for(ranks) for v, r in found):
-            return [*self._as_built(name, self.supply.offered(wanted.sources, name, None)), *found]
+            return [*self._as_built(name, self.fetcher.offered(wanted.sources, name, None)), *found]
         return found
 
     def _as_built(self, name: str, releases: list[Release]) -> list[tuple[Version, Release]]:
@@ -247,7 +253,7 @@ class Finder(Struct, frozen=True, kw_only=True):
             return _no(
                 "yanked", name, f"{name} {version} was yanked", "Use another version, or pin it with ==."
             )
-        hashes = {digest for line in self.asked.get(name, Ask()).lines for digest in line.hashes}
+        hashes = {digest for line in self.asked.get(name, RootRequirement()).lines for digest in line.hashes}
         if hashes and file.sha256 and file.sha256 not in hashes:
             message = f"{file.name} has none of the hashes that the list gives"
             return _no("hash-mismatch", name, message, "Check the list's --hash options.")
@@ -266,7 +272,7 @@ class Finder(Struct, frozen=True, kw_only=True):
                 else gpu_source_refusal(name, version, "")
             )
         with_wheels = (
-            other for other in (release, *self.supply.releases(release.source, name)) if other.wheels
+            other for other in (release, *self.fetcher.releases(release.source, name)) if other.wheels
         )
         nearest = next(with_wheels, release)
         compiled = not asked_for and nearest.is_native

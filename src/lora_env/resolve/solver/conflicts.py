@@ -9,12 +9,12 @@ from packaging.specifiers import SpecifierSet
 from lora_env.findings import Finding
 from lora_env.matrix.judge import TORCH
 from lora_env.project.lines import Line
-from lora_env.resolve.root_requirements import Ask, disjoint
+from lora_env.resolve.root_requirements import RootRequirement, disjoint
 from lora_env.resolve.solver.candidates import Candidate
-from lora_env.resolve.solver.provider import Need, Provider
+from lora_env.resolve.solver.provider import Provider, SolverRequirement
 from lora_env.values import Struct
 
-Cause = tuple[Need, Candidate | None]
+Cause = tuple[SolverRequirement, Candidate | None]
 _MOST_SHOWN = 4
 
 
@@ -42,12 +42,14 @@ def explain(provider: Provider, causes: Iterable[Cause]) -> Conflict:
     for name in (name for finding in findings for name in finding.packages):
         while name and name not in names:
             names.append(name)
-            name = "" if asked.get(name, Ask()).required else provider.reached_from.get(name, "")
+            name = "" if asked.get(name, RootRequirement()).required else provider.reached_from.get(name, "")
     torch_bound = SpecifierSet()
     for need, parent in by_name.get(TORCH, ()):
         if parent and (ask := asked.get(parent.name)) and ask.required and (ask.pin or parent.direct):
             torch_bound &= need.specifier
-    return Conflict(findings, [line for name in names for line in asked.get(name, Ask()).lines], torch_bound)
+    return Conflict(
+        findings, [line for name in names for line in asked.get(name, RootRequirement()).lines], torch_bound
+    )
 
 
 def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
@@ -61,17 +63,17 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
         if not group or group[0][1] is None or parent is None or group[0][1].version == parent.version:
             group.append((need, parent))
     causes = [cause for group in newest.values() for cause in group]
-    lines = finder.asked.get(name, Ask()).lines
-    wishes = [f"{line.origin} asks for {line.text}" for line in lines]
-    wishes += [
+    lines = finder.asked.get(name, RootRequirement()).lines
+    specs = [f"{line.origin} asks for {line.text}" for line in lines]
+    specs += [
         f"{parent.name} {parent.version} needs {name}{need.specifier}" for need, parent in causes if parent
     ]
-    told = "; ".join(list(dict.fromkeys(wishes))[:_MOST_SHOWN])
+    told = "; ".join(list(dict.fromkeys(specs))[:_MOST_SHOWN])
     packages = (name, *(parent for parent in newest if parent and parent != name))
 
     any_age = any(need.any_age for need, _ in causes)
     clauses = [clause for need, _ in causes for clause in need.specifier]
-    specifier = SpecifierSet(clauses) & finder.asked.get(name, Ask()).specifier
+    specifier = SpecifierSet(clauses) & finder.asked.get(name, RootRequirement()).specifier
     outcomes = [] if provider.is_direct(name) else list(finder.outcomes(name, specifier, any_age=any_age))
     reasons = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
     if reasons and len(reasons) == len(outcomes):
@@ -94,7 +96,11 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
         )
     releases = list(finder.releases(name))
     versions = [str(version) for version, _ in releases]
-    where = releases[0][1].source if releases else finder.asked.get(name, Ask()).source or finder.source(name)
+    where = (
+        releases[0][1].source
+        if releases
+        else finder.asked.get(name, RootRequirement()).source or finder.source(name)
+    )
     if not versions:
         message = f"{where} has no package named {name} ({told})"
         return Finding(

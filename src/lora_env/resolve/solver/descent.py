@@ -17,13 +17,13 @@ from resolvelib.resolvers import Criterion
 from resolvelib.structs import RequirementInformation, State, build_iter_view
 
 from lora_env.resolve.solver.candidates import Candidate
-from lora_env.resolve.solver.provider import Need, Provider
-from lora_env.resolve.solver.resolvelib_patch import Rounds, most_rounds
+from lora_env.resolve.solver.provider import Provider, SolverRequirement
+from lora_env.resolve.solver.resolvelib_patch import PatchedResolution, most_rounds
 
 _HISTORY = 300_000
 """Packages times rounds: how far a step back can go."""
-Criteria = dict[str, Criterion[Need, Candidate]]
-Replaced = dict[str, "Criterion[Need, Candidate] | None"]
+Criteria = dict[str, Criterion[SolverRequirement, Candidate]]
+Replaced = dict[str, "Criterion[SolverRequirement, Candidate] | None"]
 
 
 def _put_back(criteria: Criteria, replaced: Replaced) -> None:
@@ -34,7 +34,7 @@ def _put_back(criteria: Criteria, replaced: Replaced) -> None:
             criteria.pop(name, None)
 
 
-class Descent(Rounds):
+class Descent(PatchedResolution):
     def __init__(self, provider: Provider) -> None:
         super().__init__(provider)
         self._provider = provider
@@ -48,7 +48,7 @@ class Descent(Rounds):
         self._witnesses: dict[str, tuple[object, Candidate | None]] = {}
         """For each package, its latest criterion and a candidate that meets it."""
 
-    def pins(self, roots: list[Need], most_steps_back: int) -> dict[str, Candidate] | None:
+    def pins(self, roots: list[SolverRequirement], most_steps_back: int) -> dict[str, Candidate] | None:
         """None if it finds none, which proves nothing."""
         self._states = [State({}, {}, [])]
         try:
@@ -148,7 +148,9 @@ class Descent(Rounds):
             raise
         return {}
 
-    def _add_to_criteria(self, criteria: Criteria, requirement: Need, parent: Candidate | None) -> None:
+    def _add_to_criteria(
+        self, criteria: Criteria, requirement: SolverRequirement, parent: Candidate | None
+    ) -> None:
         """Most needs are met by a candidate that is known already, so they need no search for one."""
         provider, name = self._provider, self._provider.identify(requirement)
         known, (proven, witness) = criteria.get(name), self._witnesses.get(name, (None, None))

@@ -18,7 +18,7 @@ from lora_env.distributions.metadata import Metadata, allows_python
 from lora_env.distributions.source_trees import BuildFailed
 from lora_env.findings import Finding
 from lora_env.index.pages import File
-from lora_env.matrix.constraints import Demand
+from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.stacks import PYPI
 from lora_env.resolve.fetch.direct import Direct
@@ -38,7 +38,7 @@ MOST_RETRIES = 600
 """Of packages in other versions than their first."""
 
 
-class Need(Struct, frozen=True, kw_only=True):
+class SolverRequirement(Struct, frozen=True, kw_only=True):
     name: str
     extra: str = ""
     specifier: SpecifierSet = ANY
@@ -48,16 +48,16 @@ class Need(Struct, frozen=True, kw_only=True):
     """It is lora-env's addition, not its parent's dependency."""
     any_age: bool = False
     """Its parent is of the stack, or was let past `--exclude-newer` for the stack's sake."""
-    demand: Demand | None = None
+    demand: MatrixConstraint | None = None
     veto: Finding | None = None
     """Nothing meets it. This is how a candidate is turned down once its metadata has been read."""
 
 
-def needs_of(name: str, specifier: SpecifierSet, extras: Iterable[str]) -> list[Need]:
-    return [Need(name=name, extra=extra, specifier=specifier) for extra in ("", *sorted(extras))]
+def needs_of(name: str, specifier: SpecifierSet, extras: Iterable[str]) -> list[SolverRequirement]:
+    return [SolverRequirement(name=name, extra=extra, specifier=specifier) for extra in ("", *sorted(extras))]
 
 
-class Provider(AbstractProvider[Need, Candidate, str]):
+class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
     def __init__(self, finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -> None:
         self.finder = finder
         self.target = finder.judge.target
@@ -70,14 +70,14 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         self.tries: Counter[str] = Counter()
         """How many versions of each package have been read."""
         self._order = {name: number for number, name in enumerate(finder.asked)}
-        self._dependencies: dict[Candidate, list[Need]] = {}
+        self._dependencies: dict[Candidate, list[SolverRequirement]] = {}
         self._looked_ahead: set[tuple[str, ...]] = set()
         self.reached_from: dict[str, str] = {}
         """For each package, one that needed it."""
 
-    def identify(self, requirement_or_candidate: Need | Candidate) -> str:
+    def identify(self, requirement_or_candidate: SolverRequirement | Candidate) -> str:
         thing = requirement_or_candidate
-        if isinstance(thing, Need) and thing.veto:
+        if isinstance(thing, SolverRequirement) and thing.veto:
             return _VETOED + thing.name
         return f"{thing.name}[{thing.extra}]" if thing.extra else thing.name
 
@@ -86,8 +86,8 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         identifier: str,
         resolutions: Mapping[str, Candidate],
         candidates: Mapping[str, Iterator[Candidate]],
-        information: Mapping[str, Iterator[RequirementInformation[Need, Candidate]]],
-        backtrack_causes: Sequence[RequirementInformation[Need, Candidate]],
+        information: Mapping[str, Iterator[RequirementInformation[SolverRequirement, Candidate]]],
+        backtrack_causes: Sequence[RequirementInformation[SolverRequirement, Candidate]],
     ) -> tuple[bool, bool, bool, bool, bool, float, str]:
         """What leaves the least choice goes first; the name breaks ties, so that runs repeat."""
         needs = [entry.requirement for entry in information[identifier]]
@@ -110,7 +110,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
     def find_matches(
         self,
         identifier: str,
-        requirements: Mapping[str, Iterator[Need]],
+        requirements: Mapping[str, Iterator[SolverRequirement]],
         incompatibilities: Mapping[str, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
         needs = list(requirements[identifier])
@@ -149,19 +149,19 @@ class Provider(AbstractProvider[Need, Candidate, str]):
             return []
         return [Candidate(name=name, version=version, source=direct.package.source, direct=direct)]
 
-    def is_satisfied_by(self, requirement: Need, candidate: Candidate) -> bool:
+    def is_satisfied_by(self, requirement: SolverRequirement, candidate: Candidate) -> bool:
         if candidate.version is None:
             return requirement.optional
         return not requirement.specifier or requirement.specifier.contains(candidate.version, True)
 
-    def get_dependencies(self, candidate: Candidate) -> list[Need]:
+    def get_dependencies(self, candidate: Candidate) -> list[SolverRequirement]:
         if candidate not in self._dependencies:
             self.tries[candidate.name] += not candidate.extra
             if self.tries[candidate.name] > 1 and self.tries.total() - len(self.tries) > MOST_RETRIES:
                 raise ResolutionTooDeep(MOST_RETRIES)
             tries = self.tries[candidate.name]
             if not candidate.extra and (tries in (2, 4, 8) or tries % 16 == 0):
-                self.finder.supply.ahead(partial(self._read_older, candidate, min(2 * tries, 32)))
+                self.finder.fetcher.prefetch(partial(self._read_older, candidate, min(2 * tries, 32)))
             needs, finder = self._needs(candidate), self.finder
             if finder.cutoff and (
                 finder.is_late(candidate.release) or finder.judge.matrix.governs(candidate.name)
@@ -179,10 +179,10 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         if not (candidate.file and candidate.release):
             return self.finder.installed[candidate.name]
         if candidate.file.name.endswith(".whl"):
-            return self.finder.supply.metadata(candidate.source, candidate.file)
+            return self.finder.fetcher.metadata(candidate.source, candidate.file)
         if candidate.tier == COMPILED and candidate.release.wheels:
             # Another platform's wheel answers without starting a compiler.
-            return self.finder.supply.metadata(candidate.source, candidate.release.wheels[0])
+            return self.finder.fetcher.metadata(candidate.source, candidate.release.wheels[0])
         return self._reader.of_sdist(
             candidate.source, candidate.file, with_torch=candidate in self.with_torch
         )
@@ -200,15 +200,15 @@ class Provider(AbstractProvider[Need, Candidate, str]):
             self.with_torch.add(candidate)
         return None
 
-    def _needs(self, candidate: Candidate) -> list[Need]:
+    def _needs(self, candidate: Candidate) -> list[SolverRequirement]:
         name, version = candidate.name, candidate.version
         if version is None:
             return []
         outcome = self._read(candidate, version)
         if isinstance(outcome, Finding):
-            return [Need(name=name, veto=outcome)]
+            return [SolverRequirement(name=name, veto=outcome)]
         if candidate.extra:
-            return [Need(name=name, specifier=SpecifierSet(f"=={version}")), *outcome]
+            return [SolverRequirement(name=name, specifier=SpecifierSet(f"=={version}")), *outcome]
         choice = self.finder.choice
         for demand in self.finder.judge.demands(name, version, choice.torch if choice else None):
             needed = demand.requirement
@@ -217,7 +217,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
             # A chosen torch's bounds already filter every candidate.
             if demand.added or not (choice and name == TORCH):
                 outcome.append(
-                    Need(
+                    SolverRequirement(
                         name=needed.name, specifier=needed.specifier, optional=not demand.added, demand=demand
                     )
                 )
@@ -233,10 +233,10 @@ class Provider(AbstractProvider[Need, Candidate, str]):
                 offered = set(extras) & set(self.metadata(candidate).extras)
                 outcome += needs_of(name, SpecifierSet(f"=={version}"), offered)[1:]
         if name == TORCH and self.finder.inputs.adds_torchvision:
-            outcome.append(Need(name=TORCHVISION, implied=True))
+            outcome.append(SolverRequirement(name=TORCHVISION, implied=True))
         return outcome
 
-    def _read(self, candidate: Candidate, version: Version) -> list[Need] | Finding:
+    def _read(self, candidate: Candidate, version: Version) -> list[SolverRequirement] | Finding:
         name = candidate.name
         is_sdist = candidate.file is not None and not candidate.file.name.endswith(".whl")
         failures = [(other, finding) for other, finding in self.passed_over.items() if other.name == name]
@@ -262,14 +262,14 @@ class Provider(AbstractProvider[Need, Candidate, str]):
                 if candidate.direct
                 else candidate in self.with_torch
             )
-            return [*needs, Need(name=TORCH)] if with_torch else needs
+            return [*needs, SolverRequirement(name=TORCH)] if with_torch else needs
         except (BuildFailed, InvalidRequirement) as error:
             message = f"the dependencies of {name} {version} cannot be read: {str(error).splitlines()[0]}"
             finding = Finding("bad-metadata", "error", (name,), message, f"Use another version of {name}.")
         self.passed_over[candidate] = finding
         return finding
 
-    def _declared(self, metadata: Metadata, extra: str) -> list[Need]:
+    def _declared(self, metadata: Metadata, extra: str) -> list[SolverRequirement]:
         needs, asked = [], self.finder.asked
         lines = asked[metadata.name].lines if metadata.name in asked else []
         if {line.no_deps for line in lines if not line.constraint} == {True}:
@@ -284,7 +284,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
                 needs += needs_of(name, ANY if is_overridden else needed.specifier, needed.extras)
         return needs
 
-    def look_ahead(self, need: Need) -> None:
+    def look_ahead(self, need: SolverRequirement) -> None:
         """Fetch what the resolver will probably ask for next. Only PyPI's wheels are read on a guess."""
         # A lower bound seldom changes which release is the best, and any other often does.
         bounds = tuple(clause.version for clause in need.specifier if not clause.operator.startswith(">"))
@@ -292,7 +292,7 @@ class Provider(AbstractProvider[Need, Candidate, str]):
         if need.optional or need.veto or key in self._looked_ahead or need.name in self._directs:
             return
         self._looked_ahead.add(key)
-        self.finder.supply.ahead(partial(self._guess, need))
+        self.finder.fetcher.prefetch(partial(self._guess, need))
 
     def _read_older(self, tried: Candidate, count: int) -> None:
         """A package that is being walked back will probably be walked as far again."""
@@ -300,21 +300,21 @@ class Provider(AbstractProvider[Need, Candidate, str]):
             older = self.finder.find(tried.name, SpecifierSet(f"<{tried.version.public}"))
             for candidate in itertools.islice(older, count):
                 if candidate.file and candidate.file.name.endswith(".whl"):
-                    self.finder.supply.ahead(partial(self.metadata, candidate))
+                    self.finder.fetcher.prefetch(partial(self.metadata, candidate))
 
-    def _is_new_guess(self, need: Need) -> bool:
+    def _is_new_guess(self, need: SolverRequirement) -> bool:
         """Other stacks and targets have mostly made the same."""
         name, finder = need.name, self.finder
         torch = finder.choice.torch if finder.choice and finder.judge.matrix.governs(name) else None
-        wishes = (
+        specs = (
             finder.kept.get(name),
             finder.shared.get(name),
             name in finder.asked and str(finder.asked[name].specifier),
         )
-        key = name, need.extra, str(need.specifier), self.target.platform, self.target.python, torch, wishes
-        return finder.supply.guesses.setdefault(key, mine := object()) is mine
+        key = name, need.extra, str(need.specifier), self.target.platform, self.target.python, torch, specs
+        return finder.fetcher.guesses.setdefault(key, mine := object()) is mine
 
-    def _guess(self, need: Need) -> None:
+    def _guess(self, need: SolverRequirement) -> None:
         if self.finder.source(need.name) != PYPI or not self._is_new_guess(need):
             return
         best = next(self.finder.find(need.name, need.specifier, any_age=need.any_age), None)

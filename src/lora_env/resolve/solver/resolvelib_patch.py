@@ -9,23 +9,25 @@ from resolvelib import BaseReporter
 from resolvelib.resolvers import Criterion, Resolution
 
 from lora_env.resolve.solver.candidates import Candidate
-from lora_env.resolve.solver.provider import Need, Provider
+from lora_env.resolve.solver.provider import Provider, SolverRequirement
 
 
-def most_rounds(roots: list[Need]) -> int:
+def most_rounds(roots: list[SolverRequirement]) -> int:
     return 10_000 + 2 * len(roots)
 
 
-class _FirstConflict(BaseReporter[Need, Candidate, str]):
+class _FirstConflict(BaseReporter[SolverRequirement, Candidate, str]):
     def __init__(self) -> None:
-        self.causes: list[tuple[Need, Candidate | None]] = []
+        self.causes: list[tuple[SolverRequirement, Candidate | None]] = []
 
-    def rejecting_candidate(self, criterion: Criterion[Need, Candidate], candidate: Candidate) -> None:
+    def rejecting_candidate(
+        self, criterion: Criterion[SolverRequirement, Candidate], candidate: Candidate
+    ) -> None:
         if not self.causes and any(entry.parent is None for entry in criterion.information):
             self.causes = [(entry.requirement, entry.parent) for entry in criterion.information]
 
 
-class Rounds(Resolution[Need, Candidate, str]):
+class PatchedResolution(Resolution[SolverRequirement, Candidate, str]):
     """Each round asks again about every package. A criterion is replaced when it changes, so while it is
     the same object, the answer is the same.
     """
@@ -44,14 +46,16 @@ class Rounds(Resolution[Need, Candidate, str]):
         super()._push_new_state()
 
     def _remove_information_from_criteria(
-        self, criteria: dict[str, Criterion[Need, Candidate]], parents: Collection[str]
+        self, criteria: dict[str, Criterion[SolverRequirement, Candidate]], parents: Collection[str]
     ) -> None:
         """Their pins go too. One that stayed might come to fit again, with its own needs forgotten."""
         super()._remove_information_from_criteria(criteria, parents)
         for name in parents:
             del self.state.mapping[name]
 
-    def _is_current_pin_satisfying(self, name: str, criterion: Criterion[Need, Candidate]) -> bool:
+    def _is_current_pin_satisfying(
+        self, name: str, criterion: Criterion[SolverRequirement, Candidate]
+    ) -> bool:
         if (pin := self._states[-1].mapping.get(name)) is None:
             return False
         known = self._satisfied.get(name)

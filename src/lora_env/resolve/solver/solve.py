@@ -13,12 +13,12 @@ from lora_env.findings import Finding
 from lora_env.lockfile.model import LockedFile, LockedPackage
 from lora_env.resolve.fetch.direct import Direct
 from lora_env.resolve.fetch.sdists import SourceReader
-from lora_env.resolve.root_requirements import ADDED, ASKED, Ask, quoted
+from lora_env.resolve.root_requirements import ADDED, ASKED, RootRequirement, quoted
 from lora_env.resolve.solver.candidates import COMPILED, NEWER_GLIBC, Candidate, Finder
 from lora_env.resolve.solver.conflicts import Conflict, explain
 from lora_env.resolve.solver.descent import Descent
-from lora_env.resolve.solver.provider import Need, Provider, needs_of
-from lora_env.resolve.solver.resolvelib_patch import Rounds, most_rounds
+from lora_env.resolve.solver.provider import Provider, SolverRequirement, needs_of
+from lora_env.resolve.solver.resolvelib_patch import PatchedResolution, most_rounds
 from lora_env.resolve.stacks.refusals import Unsatisfied
 from lora_env.values import Struct, replace
 
@@ -58,10 +58,10 @@ class Solution(Struct, frozen=True):
         package = replace(package, needed_by=tuple(sorted(parents - {ADDED} or parents)))
         if file is None:
             return package
-        index = finder.supply.sources.index(candidate.source)
+        index = finder.fetcher.sources.index(candidate.source)
         file = index.with_hash(file, announce, refresh=finder.renews(package.name))
         assert file.sha256
-        lines = finder.asked.get(package.name, Ask()).lines
+        lines = finder.asked.get(package.name, RootRequirement()).lines
         if (hashes := {digest for line in lines for digest in line.hashes}) and file.sha256 not in hashes:
             message = f"{file.name} has none of the hashes that the list gives"
             wrong = Finding("hash-mismatch", "error", (package.name,), message, "Check the list's hashes.")
@@ -116,22 +116,22 @@ def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -
         pins = (rounds := Descent(provider)).pins(roots, _FEW_STEPS_BACK)
     except resolvelib.ResolutionTooDeep:
         raise _given_up(provider, explain(provider, rounds.first_conflict.causes)) from None
-    outcome = _the_hard_way(provider, roots, rounds) if pins is None else pins
+    outcome = _solve_with_backtracking(provider, roots, rounds) if pins is None else pins
     return outcome if isinstance(outcome, Conflict) else _reachable(provider, roots, outcome)
 
 
-def _the_hard_way(
-    provider: Provider, roots: list[Need], rounds: Rounds
+def _solve_with_backtracking(
+    provider: Provider, roots: list[SolverRequirement], rounds: PatchedResolution
 ) -> Mapping[str, Candidate] | Conflict:
     """Each search starts afresh, with the metadata that the earlier ones read."""
-    from lora_env.resolve.solver.backjumping import disproof, missed_solution
+    from lora_env.resolve.solver.backjumping import missed_solution, prove_unsatisfiable
 
     failure: Conflict | Unsatisfied
     try:
-        if causes := disproof(provider, roots):
+        if causes := prove_unsatisfiable(provider, roots):
             return explain(provider, causes)
         pins = (rounds := Descent(provider)).pins(roots, _MANY_STEPS_BACK)
-        return pins or (rounds := Rounds(provider)).resolve(roots, most_rounds(roots)).mapping
+        return pins or (rounds := PatchedResolution(provider)).resolve(roots, most_rounds(roots)).mapping
     except resolvelib.ResolutionImpossible as error:
         failure = explain(provider, [(cause.requirement, cause.parent) for cause in error.causes])
     except resolvelib.ResolutionTooDeep:
@@ -153,13 +153,13 @@ def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
     tried = ", ".join(f"{count} of {name}" for name, count in busiest)
     message = f"no solution was found after trying many versions ({tried})"
     fix = "Give those packages lower bounds, or pass --exclude-newer auto, so that there is less to search."
-    lines = [line for name in names for line in asked.get(name, Ask()).lines]
+    lines = [line for name in names for line in asked.get(name, RootRequirement()).lines]
     return Unsatisfied(
         [Finding("no-solution", "error", tuple(names), message, fix), *first.findings], [*first.lines, *lines]
     )
 
 
-def _reachable(provider: Provider, roots: list[Need], pins: Mapping[str, Candidate]) -> Solution:
+def _reachable(provider: Provider, roots: list[SolverRequirement], pins: Mapping[str, Candidate]) -> Solution:
     """Only what the roots really lead to: a bound alone brings no package."""
     solution = Solution(provider, {}, {}, [])
     queue = [(need, ASKED) for need in roots]

@@ -12,14 +12,14 @@ from lora_env.matrix.flavours import Flavour, labelled, public
 from lora_env.matrix.judge import TORCH, Judge, driver_below
 from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import tag_ranks
-from lora_env.resolve.root_requirements import Ask
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.root_requirements import RootRequirement
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.target import numbers
 
 _DEFAULT_PLATFORM = "linux-x86_64"
 
 
-def needs_torch(judge: Judge, asked: Mapping[str, Ask]) -> bool:
+def needs_torch(judge: Judge, asked: Mapping[str, RootRequirement]) -> bool:
     """Whether the user's own lines make torch certain, so that a refusal needs no index."""
     return any(
         name == TORCH
@@ -33,28 +33,28 @@ class Ranking:
     def __init__(
         self,
         judge: Judge,
-        asked: Mapping[str, Ask],
+        asked: Mapping[str, RootRequirement],
         *,
         flavour: Flavour | None = None,
         keep: str | None = None,
-        era: Version | None = None,
+        torch_at_cutoff: Version | None = None,
     ) -> None:
         """`flavour` is the one that the list's index names, and `keep` the stack to prefer.
 
         `era` is the newest torch that there was at the date of `--exclude-newer`.
         """
         self.judge = judge
-        self.era = era
+        self.torch_at_cutoff = torch_at_cutoff
         self.asked = {**self._plugins(asked), **asked}
         self.flavour = flavour
         self.keep = keep
-        self.unranked = [Choice(judge, torch, self.asked) for torch in self._torches()]
+        self.unranked = [TorchCandidate(judge, torch, self.asked) for torch in self._torches()]
 
     @cached_property
-    def choices(self) -> list[Choice]:
+    def choices(self) -> list[TorchCandidate]:
         return list(self.in_order(self.unranked))
 
-    def _plugins(self, asked: Mapping[str, Ask]) -> dict[str, Ask]:
+    def _plugins(self, asked: Mapping[str, RootRequirement]) -> dict[str, RootRequirement]:
         """`jax[cuda12]==0.4.28` asks for its plugin at that version."""
         cells = (cell for stack in self.judge.stacks for cell in stack.cells.values())
         return {
@@ -64,7 +64,7 @@ class Ranking:
         }
 
     def _torches(self) -> list[Version]:
-        judge, ask = self.judge, self.asked.get(TORCH, Ask())
+        judge, ask = self.judge, self.asked.get(TORCH, RootRequirement())
         stacks = [stack.build for stack in judge.stacks if self.flavour in (None, stack.flavour)]
         others = [
             labelled(version, build.flavour)
@@ -86,8 +86,10 @@ class Ranking:
         return Version(f"{torch.public}+cpu")
 
     def in_order(
-        self, among: Iterable[Choice], is_wanted: Callable[[Choice], bool] = lambda choice: True
-    ) -> Iterator[Choice]:
+        self,
+        among: Iterable[TorchCandidate],
+        is_wanted: Callable[[TorchCandidate], bool] = lambda choice: True,
+    ) -> Iterator[TorchCandidate]:
         """Best first, reading no more wheel records than it must."""
         ranked = sorted(among, key=lambda c: (self._tier(c), self._rank(c)), reverse=True)
         for _, tier in itertools.groupby(ranked, self._tier):
@@ -99,10 +101,10 @@ class Ranking:
                     unknown.append(choice)
             yield from unknown
 
-    def fitting(self, among: Iterable[Choice] | None = None) -> Iterator[Choice]:
+    def fitting(self, among: Iterable[TorchCandidate] | None = None) -> Iterator[TorchCandidate]:
         return self.in_order(self.unranked if among is None else among, lambda choice: not choice.errors)
 
-    def _tier(self, choice: Choice) -> tuple[bool, ...]:
+    def _tier(self, choice: TorchCandidate) -> tuple[bool, ...]:
         stack = choice.stack
         return (
             stack is not None,
@@ -111,7 +113,7 @@ class Ranking:
             all(name in choice.plugins for name in self._wanting_plugins()),
         )
 
-    def _rank(self, choice: Choice) -> tuple[object, ...]:
+    def _rank(self, choice: TorchCandidate) -> tuple[object, ...]:
         flavour = choice.flavour
         default = self.judge.matrix.builds(TORCH).get(public(choice.torch), {}).get(_DEFAULT_PLATFORM)
         return (
@@ -122,8 +124,8 @@ class Ranking:
             numbers(flavour.runtime) if flavour and flavour.runtime else (),
         )
 
-    def _is_late(self, choice: Choice) -> bool:
-        return self.era is not None and public(choice.torch) > self.era
+    def _is_late(self, choice: TorchCandidate) -> bool:
+        return self.torch_at_cutoff is not None and public(choice.torch) > self.torch_at_cutoff
 
     def _wanting_plugins(self) -> list[str]:
         names = self.judge.matrix.catalog.plugin_hosts
@@ -133,7 +135,7 @@ class Ranking:
             if (ask := self.asked.get(name)) and ask.required and "cpu" not in ask.extras
         ]
 
-    def serves_assumed_driver(self, choice: Choice) -> bool:
+    def serves_assumed_driver(self, choice: TorchCandidate) -> bool:
         """With no driver given, assume the oldest that runs CUDA 12 and knows the GPUs."""
         target, matrix = self.judge.target, self.judge.matrix
         if target.driver or not (choice.stack and choice.stack.driver):
@@ -141,7 +143,7 @@ class Ranking:
         floors = [matrix.catalog.assumed_driver(target.os)[1], *map(matrix.gpus.min_driver, target.gpus)]
         return any(floor and not driver_below(floor, choice.stack.driver) for floor in floors)
 
-    def wheels_known(self, choice: Choice, only: Collection[str] | None = None) -> bool:
+    def wheels_known(self, choice: TorchCandidate, only: Collection[str] | None = None) -> bool:
         """Whether everything that is asked for is on PyPI or recorded in the matrix."""
         target = self.judge.target
         names = {TORCH, *(name for name, ask in self.asked.items() if ask.required)}
@@ -152,7 +154,9 @@ class Ranking:
                 any(
                     tag_ranks(target.platform, target.python).of(file) is not None for file, _ in record.files
                 )
-                and self.asked.get(name, Ask()).admits(built := choice.as_built(name, record.version))
+                and self.asked.get(name, RootRequirement()).admits(
+                    built := choice.as_built(name, record.version)
+                )
                 and not choice.objection(name, built)
                 for record in self.judge.matrix.records(source, name, target.platform)
             )
@@ -160,12 +164,12 @@ class Ranking:
             if (source := choice.source(name)) != PYPI
         )
 
-    def why(self, choice: Choice) -> str:
+    def why(self, choice: TorchCandidate) -> str:
         """Why this one, in the order of `choices`."""
         target = self.judge.target
         if self._is_late(choice):
             return "none from before the date fits the target, and this is the first that does"
-        if self.era:
+        if self.torch_at_cutoff:
             return "the newest torch from before the date that fits the target and the requirements"
         better = [
             other for other in self.unranked if other.stack and public(other.torch) > public(choice.torch)

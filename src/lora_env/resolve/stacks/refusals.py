@@ -10,9 +10,9 @@ from lora_env.findings import Finding
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.project.lines import Line
-from lora_env.resolve.root_requirements import Ask, quoted
+from lora_env.resolve.root_requirements import RootRequirement, quoted
 from lora_env.resolve.stacks.ranking import Ranking
-from lora_env.resolve.stacks.torch_candidate import Choice
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import replace
 
 
@@ -28,7 +28,9 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
     """Told of the build that comes closest, by preference a stack."""
     target = ranking.judge.target
     if not ranking.unranked:
-        wanted = f"torch{ranking.asked.get(TORCH, Ask()).specifier} {ranking.flavour or ''}".strip()
+        wanted = (
+            f"torch{ranking.asked.get(TORCH, RootRequirement()).specifier} {ranking.flavour or ''}".strip()
+        )
         message = f"the matrix has no {wanted} for {target} ({target.backend})"
         fix = "Loosen the bound on torch, or drop the list's line for PyTorch's index."
         return refusal(ranking, [Finding("no-stack", "error", (TORCH,), message, fix)])
@@ -40,7 +42,7 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
         if choice.stack and not any(e.packages == (TORCH,) or e.id == "torch-mismatch" for e in choice.errors)
     ]
 
-    def faults(choice: Choice) -> tuple[bool, int, bool]:
+    def faults(choice: TorchCandidate) -> tuple[bool, int, bool]:
         return (
             choice.stack is None and any(error.packages == (TORCH,) for error in choice.errors),
             len(choice.errors),
@@ -82,12 +84,14 @@ def _best(ranking: Ranking, findings: list[Finding]) -> Iterator[tuple[str, str]
         yield "for this target", _in_words(choice, [])
 
 
-def _changes(asked: Mapping[str, Ask], at_fault: list[str]) -> Iterator[tuple[str, dict[str, Ask]]]:
+def _changes(
+    asked: Mapping[str, RootRequirement], at_fault: list[str]
+) -> Iterator[tuple[str, dict[str, RootRequirement]]]:
     """Ways to change the request, the smallest first."""
 
-    def freeing(names: list[str], dropped: str = "") -> dict[str, Ask]:
+    def freeing(names: list[str], dropped: str = "") -> dict[str, RootRequirement]:
         return {
-            name: Ask(extras=ask.extras, required=ask.required) if name in names else ask
+            name: RootRequirement(extras=ask.extras, required=ask.required) if name in names else ask
             for name, ask in asked.items()
             if name != dropped
         }
@@ -106,11 +110,11 @@ def _changes(asked: Mapping[str, Ask], at_fault: list[str]) -> Iterator[tuple[st
 
 
 def _nearest(ranking: Ranking, at_fault: list[str]) -> Iterator[tuple[str, str]]:
-    pin = ranking.asked.get(TORCH, Ask()).pin
+    pin = ranking.asked.get(TORCH, RootRequirement()).pin
     releases = sorted({stack.torch for stack in ranking.judge.stacks} | ({public(pin)} if pin else set()))
     place = {release: number for number, release in enumerate(releases)}
 
-    def distance(choice: Choice) -> int:
+    def distance(choice: TorchCandidate) -> int:
         return abs(place[public(choice.torch)] - place[public(pin)]) if pin else 0
 
     shown: set[str] = set()
@@ -128,7 +132,7 @@ def _nearest(ranking: Ranking, at_fault: list[str]) -> Iterator[tuple[str, str]]
             yield "or unpin", _in_words(best, at_fault)
 
 
-def _in_words(choice: Choice, at_fault: list[str]) -> str:
+def _in_words(choice: TorchCandidate, at_fault: list[str]) -> str:
     parts = [f"torch {choice.torch}"]
     if (cell := choice.cell("torchvision")) and "torchvision" not in choice.asked and not cell.unavailable:
         known = cell.versions.filter(choice.judge.matrix.builds("torchvision"))

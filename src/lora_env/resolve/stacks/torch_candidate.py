@@ -9,17 +9,17 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from lora_env.findings import Finding, errors_in
-from lora_env.matrix.constraints import Demand
+from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.flavours import flavour_in, labelled, public
 from lora_env.matrix.judge import TORCH, Judge, once_each
 from lora_env.matrix.stacks import PYPI, Cell
-from lora_env.resolve.root_requirements import ANY, Ask, binds, disjoint
+from lora_env.resolve.root_requirements import ANY, RootRequirement, binds, disjoint
 from lora_env.values import replace
 
 
-class Choice:
+class TorchCandidate:
     def __init__(
-        self, judge: Judge, torch: Version, asked: Mapping[str, Ask], *, relaxed: bool = False
+        self, judge: Judge, torch: Version, asked: Mapping[str, RootRequirement], *, relaxed: bool = False
     ) -> None:
         """`relaxed` admits versions outside the stack's cells, as long as the judge finds no fault."""
         self.judge = judge
@@ -56,7 +56,7 @@ class Choice:
         return labelled(version, build.flavour) if build else version
 
     @cached_property
-    def demands(self) -> list[Demand]:
+    def demands(self) -> list[MatrixConstraint]:
         return self.judge.demands(TORCH, self.torch, self.torch)
 
     @cached_property
@@ -67,7 +67,7 @@ class Choice:
             cell.via.name: cell
             for cell in cells
             if cell.via
-            and "cpu" not in (ask := self.asked.get(cell.via.name, Ask())).extras
+            and "cpu" not in (ask := self.asked.get(cell.via.name, RootRequirement())).extras
             and not disjoint(ask.specifier, cell.versions)
         }
 
@@ -106,7 +106,7 @@ class Choice:
         for demand in self.demands:
             if demand.requirement.name == name and not demand.requirement.specifier.contains(version, True):
                 return demand.finding(f"{name} is {version}")
-        is_asked = self.asked.get(name, Ask()).required
+        is_asked = self.asked.get(name, RootRequirement()).required
         cell = self.cell(name) or (self.plugins.get(name) if is_asked else None)
         if self.stack and cell and self._within_cell(name, cell):
             if name not in self.plugins and not cell.offers(name):
@@ -149,7 +149,7 @@ class Choice:
         """The newest known version of an asked package that is right for this torch."""
         return next((v for v in self._admitted(name, self.asked[name]) if not self._faults(name, v)), None)
 
-    def _admitted(self, name: str, ask: Ask, within: SpecifierSet = ANY) -> Iterator[Version]:
+    def _admitted(self, name: str, ask: RootRequirement, within: SpecifierSet = ANY) -> Iterator[Version]:
         if pin := ask.pin:
             yield self.as_built(name, pin)
             return
@@ -157,7 +157,7 @@ class Choice:
             if ask.admits(built := self.as_built(name, version)) and within.contains(built, True):
                 yield built
 
-    def _errors_of(self, name: str, ask: Ask) -> list[Finding]:
+    def _errors_of(self, name: str, ask: RootRequirement) -> list[Finding]:
         cell = self.cell(name)
         versions = self._admitted(name, ask)
         fallback = None
@@ -172,7 +172,7 @@ class Choice:
         faults = self._faults(name, newest)
         return faults if faults and all(self._faults(name, version) for version in versions) else []
 
-    def _ruled_out(self, name: str, ask: Ask) -> list[Finding]:
+    def _ruled_out(self, name: str, ask: RootRequirement) -> list[Finding]:
         """Whether the rules forbid a whole range. A verdict can change only at a bound: try those."""
         rules = self.judge.matrix.rules_of(name)
         if not rules:
@@ -199,7 +199,7 @@ class Choice:
         objection = self.objection(name, version)
         return [objection] if objection else []
 
-    def _unmet(self, demands: list[Demand]) -> Iterator[Finding]:
+    def _unmet(self, demands: list[MatrixConstraint]) -> Iterator[Finding]:
         for demand in (demand for demand in demands if binds(demand, self.asked)):
             name, specifier = demand.requirement.name, demand.requirement.specifier
             ask = self.asked.get(name)

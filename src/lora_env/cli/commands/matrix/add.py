@@ -9,7 +9,7 @@ from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from lora_env.cli.commands.matrix.folder import workplace
+from lora_env.cli.commands.matrix.folder import writable_matrix
 from lora_env.cli.context import Context, shown
 from lora_env.cli.report import Report
 from lora_env.curate.derive.builds import Published, WheelReader
@@ -23,7 +23,7 @@ from lora_env.matrix.flavours import Flavour, parse_flavour, public
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.rules import requirement
 from lora_env.matrix.stacks import PYPI
-from lora_env.resolve.fetch.fetcher import Supply
+from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.resolve.root_requirements import pin_of
 from lora_env.text import counted
 from lora_env.values import Struct
@@ -47,31 +47,31 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
             "nothing is named to add", "Give torch==VERSION, --new or --refresh.", id="bad-usage"
         )
     context = Context(arguments, report)
-    place = workplace(context, may_be_new=True)
+    place = writable_matrix(context, may_be_new=True)
     plan = Plan(place.matrix.folders)
     flavours = _flavours(arguments.flavour, plan)
     if flavours and not (arguments.releases or arguments.new):
         raise UsageError("--refresh reads no index, so --flavour has no use", "Give torch==VERSION or --new.")
-    wishes = [_wish(text, flavours) for text in arguments.releases]
+    specs = [_wish(text, flavours) for text in arguments.releases]
     addition = Addition(place.matrix, plan, place.folder())
     failure = None
-    if wishes or arguments.new:
+    if specs or arguments.new:
         with (
             context.open_sources(context.settings.index_url) as sources,
-            closing(Supply(place.matrix, sources)) as supply,
+            closing(Fetcher(place.matrix, sources)) as fetcher,
         ):
-            reader = WheelReader(supply, plan, report.progress)
-            found = _read_pypi(addition, reader, wishes, new=arguments.new)
+            reader = WheelReader(fetcher, plan, report.progress)
+            found = _read_pypi(addition, reader, specs, new=arguments.new)
             everything = [_Wish("", SpecifierSet(), flavours)] if arguments.new else []
-            for wish in (*wishes, *everything):
+            for spec in (*specs, *everything):
                 try:
-                    _read_flavours(context, addition, reader, wish, found)
+                    _read_flavours(context, addition, reader, spec, found)
                 except OutsideError as error:
                     failure = error
                     break
     # A new companion changes the rows of older releases too, but an overlay gets only what was asked for.
     everywhere = arguments.new or arguments.refresh or len(place.matrix.folders) == 1
-    addition.work_out_stacks(named=lambda row: any(wish.names(row) for wish in wishes), everywhere=everywhere)
+    addition.work_out_stacks(named=lambda row: any(spec.names(row) for spec in specs), everywhere=everywhere)
     if not arguments.dry_run:
         addition.save()
     _tell(report, addition, dry_run=arguments.dry_run)
@@ -107,17 +107,17 @@ def _wish(text: str, flavours: tuple[Flavour, ...]) -> _Wish:
     return _Wish(text, wanted.specifier, flavours)
 
 
-def _read_pypi(addition: Addition, reader: WheelReader, wishes: list[_Wish], *, new: bool) -> list[Published]:
+def _read_pypi(addition: Addition, reader: WheelReader, specs: list[_Wish], *, new: bool) -> list[Published]:
     """The named releases are read even if `builds/` has them. Returns their wheels."""
     oldest, matrix = reader.plan.oldest_stack, addition.matrix
-    named = [one for one in reader.on_pypi(TORCH) if any(one.version in wish.versions for wish in wishes)]
-    for wish in wishes:
-        versions = [one.version for one in named if one.version in wish.versions]
-        if (versions and max(versions) < oldest) or (not versions and not wish.flavours):
+    named = [one for one in reader.on_pypi(TORCH) if any(one.version in spec.versions for spec in specs)]
+    for spec in specs:
+        versions = [one.version for one in named if one.version in spec.versions]
+        if (versions and max(versions) < oldest) or (not versions and not spec.flavours):
             known = sorted({one.version for one in reader.on_pypi(TORCH) if one.version >= oldest})
             there = f"It has {known[0]} to {known[-1]}; " if known else ""
             message = (
-                f"PyPI has no wheel of {wish.text}" if not versions else f"stacks begin at torch {oldest}"
+                f"PyPI has no wheel of {spec.text}" if not versions else f"stacks begin at torch {oldest}"
             )
             raise _no_release(message, f"{there}pre-releases and yanked releases get no row.")
     packages = [package for package in reader.plan.readers if new or package != TORCH]
@@ -127,15 +127,15 @@ def _read_pypi(addition: Addition, reader: WheelReader, wishes: list[_Wish], *, 
 
 
 def _read_flavours(
-    context: Context, addition: Addition, reader: WheelReader, wish: _Wish, on_pypi: list[Published]
+    context: Context, addition: Addition, reader: WheelReader, spec: _Wish, on_pypi: list[Published]
 ) -> None:
-    builds = reader.read_all(one for one in on_pypi if one.version in wish.versions)
-    is_found = not (wish.flavours and wish.text) or any(build.flavour in wish.flavours for build in builds)
-    for flavour in dict.fromkeys(wish.flavours):
+    builds = reader.read_all(one for one in on_pypi if one.version in spec.versions)
+    is_found = not (spec.flavours and spec.text) or any(build.flavour in spec.flavours for build in builds)
+    for flavour in dict.fromkeys(spec.flavours):
         name = reader.plan.index_of(flavour)
         index = FlavourIndex(addition.matrix, reader, flavour, name, context.arguments.hash_missing)
         try:
-            torches = index.torches(lambda one: public(one.version) in wish.versions)
+            torches = index.torches(lambda one: public(one.version) in spec.versions)
         except OutsideError as error:
             if not any(build.flavour == flavour for build in builds):
                 raise
@@ -146,8 +146,8 @@ def _read_flavours(
         addition.findings += index.findings
         is_found |= bool(torches)
     if not is_found:
-        names = " or ".join(map(reader.plan.index_of, wish.flavours))
-        raise _no_release(f"{names} has no wheel of {wish.text}", "Check the version and the flavour.")
+        names = " or ".join(map(reader.plan.index_of, spec.flavours))
+        raise _no_release(f"{names} has no wheel of {spec.text}", "Check the version and the flavour.")
 
 
 def _no_release(message: str, fix: str) -> Refusal:

@@ -12,7 +12,7 @@ from lora_env.matrix.load import Matrix, is_whole, load_matrix
 from lora_env.values import Struct
 
 
-class Workplace(Struct, frozen=True):
+class WritableMatrix(Struct, frozen=True):
     matrix: Matrix
     own: Path | None
     """The topmost folder, unless it is the installed matrix or a downloaded one."""
@@ -26,7 +26,7 @@ class Workplace(Struct, frozen=True):
         return self.own
 
 
-def workplace(context: Context, *, may_be_new: bool) -> Workplace:
+def writable_matrix(context: Context, *, may_be_new: bool) -> WritableMatrix:
     """Inside a checkout its `matrices/` takes the shipped one's place, and so does any whole matrix."""
     checkouts = (folder / "matrices" for folder in (context.root, *context.root.parents))
     named = overlay_folders(context.root, context.settings.matrix, context.arguments)
@@ -38,4 +38,4 @@ def workplace(context: Context, *, may_be_new: bool) -> Workplace:
     load_matrix(folders[:-1] if is_new else folders)  # It refuses a folder that is not a matrix.
     base = max((number for number, folder in enumerate(folders) if is_whole(folder)), default=None)
     context.matrix = Matrix([shipped("matrices"), *folders] if base is None else folders[base:])
-    return Workplace(context.matrix, own)
+    return WritableMatrix(context.matrix, own)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
 
-from lora_env.cli.commands.matrix.folder import workplace
+from lora_env.cli.commands.matrix.folder import writable_matrix
 from lora_env.cli.context import Context
 from lora_env.cli.report import Report
 from lora_env.curate.derive.builds import WheelReader
@@ -23,7 +23,7 @@ from lora_env.index.sources import mirror_variable
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.rules import requirement
 from lora_env.matrix.stacks import PYPI, Stack
-from lora_env.resolve.fetch.fetcher import Supply
+from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.target import PLATFORMS, numbers
 from lora_env.text import counted
 from lora_env.values import replace
@@ -34,14 +34,14 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     if (arguments.python or arguments.oldest) and not arguments.install:
         raise UsageError("--python and --oldest are for --install", "Add it, or drop them.", id="bad-usage")
     context = Context(arguments, report)
-    place = workplace(context, may_be_new=arguments.install)
+    place = writable_matrix(context, may_be_new=arguments.install)
     folder = place.folder() if arguments.install else None
     stacks = _chosen(context)
     with (
         context.open_sources(context.settings.index_url) as sources,
-        closing(Supply(place.matrix, sources)) as supply,
+        closing(Fetcher(place.matrix, sources)) as fetcher,
     ):
-        reader = WheelReader(supply, Plan(place.matrix.folders), report.progress, kernels=arguments.kernels)
+        reader = WheelReader(fetcher, Plan(place.matrix.folders), report.progress, kernels=arguments.kernels)
         verifier = Verifier(place.matrix, reader, pypi_only=arguments.pypi_only)
         part = stacks if arguments.stacks or arguments.install else None
         beneath = [*verifier.builds(part), *verifier.records(part)]
