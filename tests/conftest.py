@@ -17,6 +17,17 @@ os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
 
 
+def pytest_addoption(parser):
+    parser.addoption("--slow", action="store_true", help="also run the tests marked `slow` or `live`")
+
+
+def pytest_collection_modifyitems(config, items):
+    if not config.getoption("--slow"):
+        slow = {item for item in items if item.get_closest_marker("slow") or item.get_closest_marker("live")}
+        config.hook.pytest_deselected(items=list(slow))
+        items[:] = [item for item in items if item not in slow]
+
+
 @pytest.fixture(scope="session")
 def matrix():
     return load_matrix()

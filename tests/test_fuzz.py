@@ -11,7 +11,6 @@ import tomlkit
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from packaging.version import Version
-from test_projects import PYPROJECT
 
 from lora_env.environment.package_lists import facts_in, read_paste
 from lora_env.errors import UsageError
@@ -25,6 +24,7 @@ from lora_env.tables import Table
 from lora_env.target import Target, TargetSpec
 from lora_env.values import replace
 from support.driver import CHECKOUT
+from support.samples import PYPROJECT
 
 fuzz = settings(max_examples=int(os.environ.get("FUZZ_EXAMPLES", "150")))
 ODD = [

@@ -17,6 +17,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.text import printable
 
@@ -99,7 +100,9 @@ def _run(
             data = json.load(answer)
         except ValueError:
             message = f"lora-env stopped with exit code {process.returncode} and gave no answer"
-            raise Failed(Result(3, (Finding("outside-failure", "error", (), message),), {})) from None
+            raise Failed(
+                Result(3, (Finding(finding_ids.OUTSIDE_FAILURE, "error", (), message),), {})
+            ) from None
     findings = (
         Finding(f["id"], f["severity"], tuple(f["packages"]), f["message"], f["fix"])
         for f in data["findings"]
@@ -130,7 +133,7 @@ def sync(lockfile: Word | None = None, *, cwd: Word | None = None, **options: Op
     if not (stale := tuple(name for name in result.data["installed"] if loaded & _modules_of(name))):
         return result
     message = f"this process had already imported {', '.join(stale)}, and still runs the old code"
-    restart = Finding("restart-needed", "warning", stale, message, "Restart the kernel or runtime.")
+    restart = Finding(finding_ids.RESTART_NEEDED, "warning", stale, message, "Restart the kernel or runtime.")
     print(f"warning[{restart.id}]: {message}\n  {restart.fix}", file=sys.stderr)
     return Result(result.exit_code, (*result.findings, restart), result.data)
 

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
+from lora_env import finding_ids
+from lora_env.finding_ids import FindingId
 from lora_env.findings import Finding
 
 
@@ -29,7 +31,7 @@ class UsageError(LoraEnvError):
 
     exit_code = 2
 
-    def __init__(self, message: str, fix: str, *, id: str = "bad-input") -> None:
+    def __init__(self, message: str, fix: str, *, id: FindingId = finding_ids.BAD_INPUT) -> None:
         super().__init__([Finding(id, "error", (), message, fix)])
 
 
@@ -39,6 +41,11 @@ class OutsideError(LoraEnvError):
     exit_code = 3
 
     def __init__(
-        self, message: str, fix: str, *, id: str = "outside-failure", details: Iterable[str] = ()
+        self,
+        message: str,
+        fix: str,
+        *,
+        id: FindingId = finding_ids.OUTSIDE_FAILURE,
+        details: Iterable[str] = (),
     ) -> None:
         super().__init__([Finding(id, "error", (), message, fix)], details)

@@ -9,6 +9,7 @@ from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
+from lora_env import finding_ids
 from lora_env.errors import UsageError
 
 _BOMS = (
@@ -32,7 +33,9 @@ def read_text(path: Path) -> str:
         reason = "it is a folder" if path.is_dir() else error.strerror
         raise UsageError(f"cannot read {path}: {reason}", "Check the path.") from None
     if len(data) > LARGEST_TEXT:
-        raise UsageError(f"{path} is larger than {LARGEST_TEXT >> 20} MB", "Check the path.", id="too-large")
+        raise UsageError(
+            f"{path} is larger than {LARGEST_TEXT >> 20} MB", "Check the path.", id=finding_ids.TOO_LARGE
+        )
     return decode(data)
 
 
@@ -94,6 +97,12 @@ def relative_to(path: Path, base: Path) -> str:
         return Path(os.path.relpath(path, base)).as_posix()
     except ValueError:
         return path.as_posix()
+
+
+def display_path(path: Path) -> str:
+    """Return a path for a message: relative to the working folder if it lies inside, and else whole."""
+    relative = relative_to(path, Path.cwd())
+    return str(path) if relative.startswith("..") else relative
 
 
 def path_of(url: str) -> Path | None:

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Literal
 
+from lora_env.finding_ids import FindingId
+
 Severity = Literal["error", "warning", "note"]
 
 
@@ -13,7 +15,7 @@ Severity = Literal["error", "warning", "note"]
 class Finding:
     """A dataclass, since `api` hands it out and imports only the standard library."""
 
-    id: str
+    id: FindingId
     severity: Severity
     packages: tuple[str, ...]
     message: str

@@ -5,6 +5,7 @@ from __future__ import annotations
 import errno
 import os
 
+from lora_env import finding_ids
 from lora_env.errors import OutsideError
 from lora_env.text import last_lines
 
@@ -27,6 +28,6 @@ def error(program: str, output: str = "") -> OutsideError:
     return OutsideError(
         f"a disk filled up while {program} was running",
         "Free some space where it could not write, then run the command again.",
-        id="disk",
+        id=finding_ids.DISK,
         details=last_lines(output),
     )

@@ -5,18 +5,9 @@ import sys
 
 import pytest
 
-from lora_env import uv
+from support.installing import install
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are PyPI's Linux builds")
-
-
-def install(project, *pins):
-    if not project.venv.exists:
-        subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.venv.path], check=True)
-    done = uv.capture(
-        "pip", "install", "--no-deps", "-p", project.venv.python, *pins, env=project.environment
-    )
-    assert done.returncode == 0, done.stderr
 
 
 def fix(project, *arguments):

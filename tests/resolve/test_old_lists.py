@@ -3,9 +3,9 @@
 import sys
 
 import pytest
-from test_fix import install
 
 from support.driver import A100, LINUX
+from support.installing import install
 
 CPU = ("--gpu", "cpu", *LINUX)
 

@@ -17,7 +17,7 @@ from lora_env.matrix.judge import Judge
 from lora_env.platforms import applies
 from lora_env.project.inputs import InputOptions, gather
 from lora_env.project.settings import Settings
-from lora_env.resolve.locker import Locker, Request
+from lora_env.resolve.locker import Locker, TargetRequest
 from lora_env.target import Target
 from support.fake_index import FakeIndex
 
@@ -79,7 +79,7 @@ def locked(matrix, index, root, lines, gpu="a100", driver=None):
     inputs = gather(root, InputOptions(packages=tuple(lines)), Settings())
     with Locker(matrix, sources, lambda text: None) as locker:
         try:
-            return locker.lock(Request(inputs=inputs, target=target)).lock
+            return locker.lock(TargetRequest(inputs=inputs, target=target)).lock
         except Refusal as refusal:
             assert all(finding.message and finding.fix for finding in refusal.findings)
             return None

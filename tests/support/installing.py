@@ -7,6 +7,7 @@ import sys
 
 from lora_env.environment.venvs import Venv
 from lora_env.lockfile.format import dumps
+from lora_env.uv import capture
 from lora_env.values import replace
 from support.driver import Project, Result
 
@@ -14,6 +15,13 @@ TOOL = {
     "a/cli.py": "def main():\n    print('tool ran')\n",
     "INFO/entry_points.txt": "[console_scripts]\natool = a.cli:main\n",
 }
+
+
+def install(project, *pins):
+    if not project.venv.exists:
+        subprocess.run([sys.executable, "-m", "venv", "--without-pip", project.venv.path], check=True)
+    done = capture("pip", "install", "--no-deps", "-p", project.venv.python, *pins, env=project.environment)
+    assert done.returncode == 0, done.stderr
 
 
 def ok(result):

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 
 from lora_env.cli.overlays import overlay_folders
 from lora_env.cli.report import Report
-from lora_env.files import relative_to
 from lora_env.machine.detect import Machine, detect
 from lora_env.matrix.load import Matrix, load_matrix
 from lora_env.project.settings import Settings, load_settings
@@ -65,9 +64,3 @@ def target_flags(arguments: argparse.Namespace) -> TargetSpec:
             for key in ("backend", "os", "arch", "python", "driver", "zluda")
         },
     )
-
-
-def shown(path: Path) -> str:
-    """From the working folder if it lies inside it."""
-    relative = relative_to(path, Path.cwd())
-    return str(path) if relative.startswith("..") else relative

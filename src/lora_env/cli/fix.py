@@ -5,12 +5,15 @@ from __future__ import annotations
 import sys
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.cli import summary
 from lora_env.cli.commands.check import Checked, check_environment
-from lora_env.cli.context import Context, shown
+from lora_env.cli.context import Context
 from lora_env.environment.environments import Environment
 from lora_env.environment.probes.import_test import try_imports
+from lora_env.environment.system_libraries import ShadowedLibrary
 from lora_env.errors import LoraEnvError, Refusal
+from lora_env.files import display_path
 from lora_env.findings import Finding, errors_in
 from lora_env.operations.verdict import judge_for
 from lora_env.repair.apply import apply_repair, runnable_python
@@ -34,13 +37,16 @@ def fix(context: Context, environment: Environment, spec: TargetSpec, before: Ch
             if not (repair.install or repair.remove):
                 message = "no change of packages that the matrix knows of would mend this"
                 return _with(
-                    before, Finding("no-fix", "note", (), message, "Follow the advice under each fault.")
+                    before,
+                    Finding(finding_ids.NO_FIX, "note", (), message, "Follow the advice under each fault."),
                 )
             _show(context, repair, before)
             if not (context.arguments.yes or _agreed()):
                 return _with(
                     before,
-                    Finding("not-applied", "note", (), "nothing was changed", "Pass --yes to apply it."),
+                    Finding(
+                        finding_ids.NOT_APPLIED, "note", (), "nothing was changed", "Pass --yes to apply it."
+                    ),
                 )
 
             def verify(changed: Environment, scratch: Path) -> None:
@@ -49,7 +55,7 @@ def fix(context: Context, environment: Environment, spec: TargetSpec, before: Ch
                 left = [
                     error
                     for error in errors_in(after.findings)
-                    if ours & set(error.packages[:1]) and "LD_LIBRARY_PATH" not in error.fix
+                    if ours & set(error.packages[:1]) and not isinstance(error, ShadowedLibrary)
                 ]
                 versions = {
                     name: version
@@ -62,7 +68,8 @@ def fix(context: Context, environment: Environment, spec: TargetSpec, before: Ch
                 )
                 if left := [*left, *errors_in(imports.findings)]:
                     raise Refusal(
-                        left, [f"The repair did not work, so {shown(environment.root)} is left as it was."]
+                        left,
+                        [f"The repair did not work, so {display_path(environment.root)} is left as it was."],
                     )
 
             apply_repair(environment, repair, locker.fetcher.sources, verify, report.progress)
@@ -70,7 +77,7 @@ def fix(context: Context, environment: Environment, spec: TargetSpec, before: Ch
         report.add(errors)
         raise
     report.data["fix"]["applied"] = True
-    report.say(f"Applied the change to {shown(environment.root)}.")
+    report.say(f"Applied the change to {display_path(environment.root)}.")
     return check_environment(context, Environment.at(environment.root), spec)
 
 

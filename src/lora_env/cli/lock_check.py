@@ -4,8 +4,10 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.cli import summary
-from lora_env.cli.context import Context, shown
+from lora_env.cli.context import Context
+from lora_env.files import display_path
 from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.folder import LockFolder
 from lora_env.lockfile.model import Lock
@@ -26,7 +28,7 @@ def check_folder(context: Context, folder: LockFolder, recipe: InputOptions) -> 
     pythons = {spec.python or settings.target.python for spec in (settings.target, *settings.targets)}
     if "" not in pythons and not any(lock.target.python in pythons for lock in folder.locks.values()):
         message = f"{settings.origin} names Python {' or '.join(sorted(pythons))}, and no lock is for that"
-        context.report.add([Finding("stale-lock", "error", (), message, "Run `lora-env lock`.")])
+        context.report.add([Finding(finding_ids.STALE_LOCK, "error", (), message, "Run `lora-env lock`.")])
 
 
 def check_target(context: Context, folder: LockFolder, recipe: InputOptions, one: ResolvedTarget) -> None:
@@ -46,7 +48,9 @@ def check_present(context: Context, folder: LockFolder, one: ResolvedTarget) -> 
 
 
 def _absent(folder: LockFolder, one: ResolvedTarget, fix: str) -> Finding:
-    return Finding("stale-lock", "error", (), f"{shown(folder.path)} has no lock for {one.target}", fix)
+    return Finding(
+        finding_ids.STALE_LOCK, "error", (), f"{display_path(folder.path)} has no lock for {one.target}", fix
+    )
 
 
 def _check(context: Context, path: Path, lock: Lock, recipe: InputOptions, target: Target) -> None:
@@ -54,11 +58,13 @@ def _check(context: Context, path: Path, lock: Lock, recipe: InputOptions, targe
     inputs = inputs_of(lock, context.root, context.settings, None if recipe == InputOptions() else recipe)
     findings = staleness(lock, path, inputs, context.matrix, "error")
     if target.zluda != lock.target.zluda:
-        message = f"{shown(path)} pins ZLUDA {lock.target.zluda}"
+        message = f"{display_path(path)} pins ZLUDA {lock.target.zluda}"
         findings.append(
-            Finding("stale-lock", "error", ("zluda",), message, "Run the same command without --check.")
+            Finding(
+                finding_ids.STALE_LOCK, "error", ("zluda",), message, "Run the same command without --check."
+            )
         )
     findings += Judge(lock.with_its_facts(context.matrix), target).findings(lock.builds, whole=True)
-    context.report.say(f"{shown(path)} is {'stale' if errors_in(findings) else 'up to date'}")
+    context.report.say(f"{display_path(path)} is {'stale' if errors_in(findings) else 'up to date'}")
     context.report.add(findings)
     context.report.data["locks"].append(summary.as_json(path, lock))

@@ -5,9 +5,9 @@ from __future__ import annotations
 from pathlib import Path
 from typing import Literal
 
-from lora_env.cli.context import shown
+from lora_env import finding_ids
 from lora_env.errors import UsageError
-from lora_env.files import shipped
+from lora_env.files import display_path, shipped
 from lora_env.findings import Finding, Severity
 from lora_env.lockfile.folder import DEFAULT_FOLDER
 from lora_env.lockfile.model import Lock
@@ -56,16 +56,20 @@ class Origin(Struct, frozen=True):
             return staleness(self.lock, self.path, self.inputs, matrix, severity)
         if self.unreadable:
             message = f"the list that the lock was made from cannot be read now: {self.unreadable}"
-            return [Finding("stale-lock", severity, (), message, self.unreadable.findings[0].fix)]
+            return [Finding(finding_ids.STALE_LOCK, severity, (), message, self.unreadable.findings[0].fix)]
         named = (*self.lock.inputs.requirements, *self.lock.inputs.constraints)
         missing = " and ".join(file for file in named if not (self.root / file).exists())
         message = f"the list that the lock was made from{f' ({missing})' if missing else ''} is not here"
         if locked:
             fix = "Run this where `lora-env lock` was run, lock again, or drop --locked."
-            absent = Finding("list-absent", "error", (), f"{message}, so it may have changed", fix)
+            absent = Finding(finding_ids.LIST_ABSENT, "error", (), f"{message}, so it may have changed", fix)
         else:
-            absent = Finding("list-absent", "note", (), f"{message}, so the lock is taken as it stands")
-        edited = Finding("stale-lock", severity, (), f"{shown(self.path)} was edited after it was written")
+            absent = Finding(
+                finding_ids.LIST_ABSENT, "note", (), f"{message}, so the lock is taken as it stands"
+            )
+        edited = Finding(
+            finding_ids.STALE_LOCK, severity, (), f"{display_path(self.path)} was edited after it was written"
+        )
         return [absent, replace(edited, fix="Lock again.")] if self.lock.edited else [absent]
 
 

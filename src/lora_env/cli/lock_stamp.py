@@ -10,6 +10,7 @@ import json
 import os
 import sys
 
+from lora_env import finding_ids
 from lora_env.install import stamp
 
 _LOOK_FURTHER = ("--reuse", "--allow-unlisted", "--upgrade", "-U", "-P", "--help", "-h", "--verbose", "-v")
@@ -61,7 +62,7 @@ def remembering(arguments: list[str]) -> int:
     with watch.reading():
         code = main(arguments, recording)
     text = "".join(recording.printed)
-    if recording.is_whole and code in (0, 1) and "detection-failed" not in text:
+    if recording.is_whole and code in (0, 1) and finding_ids.DETECTION_FAILED not in text:
         with contextlib.suppress(OSError, UsageError):
             watched = watch.inputs(Path(_cache()))
             if fingerprint := watch.fingerprint(watched):

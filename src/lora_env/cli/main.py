@@ -10,6 +10,7 @@ import os
 import signal
 import sys
 
+from lora_env import finding_ids
 from lora_env.cli.parser import command_of, parse
 from lora_env.cli.report import Recording, Report
 from lora_env.errors import LoraEnvError, OutsideError, UsageError
@@ -25,7 +26,7 @@ def _interrupt(number: int, frame: object) -> None:
 
 def _set_loudness(arguments: argparse.Namespace, report: Report) -> None:
     if "quiet" in arguments and "verbose" in arguments:
-        raise UsageError("--quiet does not go with --verbose", "Drop one of them.", id="bad-usage")
+        raise UsageError("--quiet does not go with --verbose", "Drop one of them.", id=finding_ids.BAD_USAGE)
     if "quiet" in arguments:
         from lora_env import uv
 
@@ -48,9 +49,9 @@ def _disk_error(error: OSError) -> OutsideError:
         from lora_env.install.packages.space import free_where_we_write
 
         fix = "Free some space, then run the command again."
-        return OutsideError(message, fix, id="disk", details=free_where_we_write())
+        return OutsideError(message, fix, id=finding_ids.DISK, details=free_where_we_write())
     fix = "Check the path, its permissions and the free space, then run the command again."
-    return OutsideError(message, fix, id="disk")
+    return OutsideError(message, fix, id=finding_ids.DISK)
 
 
 def main(argv: list[str] | None = None, recording: Recording | None = None) -> int:
@@ -80,14 +81,15 @@ def main(argv: list[str] | None = None, recording: Recording | None = None) -> i
             report.fail(_disk_error(error))
         except KeyboardInterrupt:
             report.add(
-                [Finding("interrupted", "error", (), "interrupted", "Run the command again.")], sys.stderr
+                [Finding(finding_ids.INTERRUPTED, "error", (), "interrupted", "Run the command again.")],
+                sys.stderr,
             )
             report.exit_code = _INTERRUPTED
         except Exception as error:
             if os.environ.get("LORA_ENV_DEBUG"):
                 raise
             fix = "This is a bug in lora-env. Run again with LORA_ENV_DEBUG=1, and report what that prints."
-            report.fail(OutsideError(f"{type(error).__name__}: {error}", fix, id="internal-error"))
+            report.fail(OutsideError(f"{type(error).__name__}: {error}", fix, id=finding_ids.INTERNAL_ERROR))
         return report.finish()
     except BrokenPipeError:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

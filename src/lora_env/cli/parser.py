@@ -6,14 +6,14 @@ import argparse
 import os
 from typing import Any, NoReturn
 
-from lora_env import __version__
+from lora_env import __version__, finding_ids
 from lora_env.cli.options import common, locking
 from lora_env.errors import UsageError
 
 
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
-        raise UsageError(message, f"See `{self.prog} --help`.", id="bad-usage")
+        raise UsageError(message, f"See `{self.prog} --help`.", id=finding_ids.BAD_USAGE)
 
 
 def _add_loudness(parser: argparse.ArgumentParser) -> None:

@@ -11,6 +11,7 @@ from typing import Any, TextIO
 from lora_env.credentials import redacted
 from lora_env.errors import LoraEnvError
 from lora_env.findings import Finding
+from lora_env.operations.listener import Listener
 from lora_env.text import printable
 
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
@@ -35,6 +36,19 @@ class Recording:
         """The answer rests on more than this machine's files."""
         self.is_whole = False
         self._stop()
+
+
+class ReportingListener(Listener):
+    """A listener that prints what an operation announces."""
+
+    def __init__(self, report: Report) -> None:
+        self.report = report
+
+    def progress(self, text: str) -> None:
+        self.report.progress(text)
+
+    def notice(self, findings: Iterable[Finding]) -> None:
+        self.report.add(findings)
 
 
 class Report:

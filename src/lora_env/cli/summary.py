@@ -5,7 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from pathlib import Path
 
-from lora_env.cli.context import shown
+from lora_env import finding_ids
+from lora_env.files import display_path
 from lora_env.findings import Finding
 from lora_env.lockfile.model import Lock, LockedPackage
 from lora_env.matrix.flavours import public
@@ -18,7 +19,7 @@ from lora_env.text import counted, size_in_words
 
 def as_json(path: Path, lock: Lock) -> dict[str, object]:
     return {
-        "path": shown(path),
+        "path": display_path(path),
         "stack": lock.stack,
         "unlisted": {n: str(v) for n, v in lock.unlisted.releases.items()} if lock.unlisted else {},
         "flavour": lock.flavour,
@@ -90,13 +91,21 @@ def advice(lock: Lock, matrix: Matrix) -> Iterator[Finding]:
             message = (
                 f"the {gpu.name} needs HSA_OVERRIDE_GFX_VERSION={override}, which `sync` sets in the venv"
             )
-            yield Finding("gfx-override", "note", (TORCH,), message)
+            yield Finding(finding_ids.GFX_OVERRIDE, "note", (TORCH,), message)
     for package in lock.packages if lock.target.backend not in ("cuda", "zluda") else ():
         entry = matrix.catalog.package(package.name)
-        if (entry.fault, entry.source_build, package.needed_by) == ("cuda-mismatch", "never", (ASKED,)):
+        if (entry.fault, entry.source_build, package.needed_by) == (
+            finding_ids.CUDA_MISMATCH,
+            "never",
+            (ASKED,),
+        ):
             message = f"{package.name} is for NVIDIA's CUDA, and cannot use the {lock.target.backend} backend"
             yield Finding(
-                "cuda-mismatch", "warning", (package.name,), message, "Leave it out for this target."
+                finding_ids.CUDA_MISMATCH,
+                "warning",
+                (package.name,),
+                message,
+                "Leave it out for this target.",
             )
     if lock.zluda:
         yield from matrix.zluda.rocblas_warnings(lock.target.gpus)
@@ -110,7 +119,7 @@ def advice(lock: Lock, matrix: Matrix) -> Iterator[Finding]:
             cell = stack.cells[column] if stack else None
             reason = f": {cell.unavailable}" if cell and cell.unavailable else ""
             yield Finding(
-                "cpu-build",
+                finding_ids.CPU_BUILD,
                 "warning",
                 (host,),
                 f"{host} {builds[host]} is locked without a GPU plugin{reason}",

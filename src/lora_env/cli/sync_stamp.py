@@ -10,6 +10,7 @@ import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext, redirect_stdout
 
+from lora_env import finding_ids
 from lora_env.cli.report import Report
 from lora_env.environment.venvs import Venv
 from lora_env.findings import Finding, errors_in
@@ -32,7 +33,7 @@ class Stamper:
         self, venv: Venv, fit: LockMatch, findings: list[Finding], tell: Callable[[Report], None]
     ) -> None:
         """Not where the answer rests on what no fingerprint holds: a HIP SDK, or a tool that failed."""
-        is_unsure = fit.lock.zluda or any(finding.id == "detection-failed" for finding in findings)
+        is_unsure = fit.lock.zluda or any(finding.id == finding_ids.DETECTION_FAILED for finding in findings)
         if not self._watch or is_unsure or errors_in(findings):
             return
 

@@ -9,6 +9,7 @@ import zipfile
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.distributions.binaries.readers import READERS, Wheel, assignments
 from lora_env.environment.environments import Environment
 from lora_env.environment.hook_settings import installed_settings
@@ -112,6 +113,6 @@ def read_environment(environment: Environment, target: Target, matrix: Matrix) -
         if version.base_version != found.version.base_version:
             message = f"{name} is recorded as {found.version}, but its files are those of {version}"
             inventory.findings.append(
-                Finding("duplicate-install", "error", (name,), message, f"Reinstall {name}.")
+                Finding(finding_ids.DUPLICATE_INSTALL, "error", (name,), message, f"Reinstall {name}.")
             )
     return inventory

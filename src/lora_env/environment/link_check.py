@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 
+from lora_env import finding_ids
 from lora_env.distributions.binaries.linking import Binary, is_shared_library
 from lora_env.environment.environments import Environment
 from lora_env.environment.system_libraries import system_has
@@ -67,7 +68,9 @@ class LinkCheck:
         for library in from_torch:
             if library.lower() not in self._provided:
                 fault = (
-                    "cuda-mismatch" if self._catalog.is_library("torch-gpu", library) else "torch-mismatch"
+                    finding_ids.CUDA_MISMATCH
+                    if self._catalog.is_library("torch-gpu", library)
+                    else finding_ids.TORCH_MISMATCH
                 )
                 return Finding(
                     fault, "error", packages, f"{title} needs {library}, which this torch lacks", fix
@@ -76,12 +79,12 @@ class LinkCheck:
             is_runtime = self._catalog.is_library("runtime", library)
             if is_runtime and library.lower() not in self._provided and not system_has(library, self._os):
                 message = f"{title} needs {library}, which neither the environment nor the system has"
-                return Finding("cuda-mismatch", "error", packages, message, fix)
+                return Finding(finding_ids.CUDA_MISMATCH, "error", packages, message, fix)
         missing = [] if name == TORCH else self._missing(name, binary, from_torch)
         if missing:
             more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
             message = f"{title} was built for another torch: this one lacks {_readable(missing[0])}{more}"
-            return Finding("torch-mismatch", "error", packages, message, fix)
+            return Finding(finding_ids.TORCH_MISMATCH, "error", packages, message, fix)
         return None
 
     def _missing(self, name: str, binary: Binary, from_torch: list[str]) -> list[str]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterator
 
+from lora_env import finding_ids
 from lora_env.distributions.binaries.linking import is_shared_library
 from lora_env.environment.environments import Environment
 from lora_env.environment.venvs import Installed
@@ -26,7 +27,7 @@ def duplicates(environment: Environment, catalog: Catalog) -> Iterator[Finding]:
                 f"{name} is installed as {' and as '.join(map(str, versions))}, so its files may be a mix"
             )
             yield Finding(
-                "duplicate-install",
+                finding_ids.DUPLICATE_INSTALL,
                 severity,
                 (name,),
                 message,
@@ -63,9 +64,9 @@ def overwritten(environment: Environment, catalog: Catalog, target: Target) -> I
             told.add((one.name, other.name))
             winner, loser = (one, other) if one.has_its_own(file) else (other, one)
             fault = (
-                "cuda-mismatch"
-                if catalog.package(loser.name).fault == "cuda-mismatch"
-                else "duplicate-install"
+                finding_ids.CUDA_MISMATCH
+                if catalog.package(loser.name).is_gpu_library
+                else finding_ids.DUPLICATE_INSTALL
             )
             which = loser.name if loser.name in needed else "the one that you need"
             yield Finding(

@@ -11,6 +11,7 @@ from packaging.markers import InvalidMarker, Marker
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from lora_env import finding_ids
 from lora_env.environment.inventory import Inventory
 from lora_env.findings import Finding
 from lora_env.matrix.flavours import flavour_in, labelled, public
@@ -131,7 +132,7 @@ def read_paste(text: str, facts: TargetSpec, matrix: Matrix) -> Inventory:
         elif name in matrix.built_packages or name in matrix.catalog.packages:
             message = f"the list has {name} twice, {first} and {version}; the first is judged"
             inventory.findings.append(
-                Finding("duplicate-install", "warning", (name,), message, "Uninstall one.")
+                Finding(finding_ids.DUPLICATE_INSTALL, "warning", (name,), message, "Uninstall one.")
             )
     _label_what_is_not_pypis(text, versions, matrix)
     return inventory

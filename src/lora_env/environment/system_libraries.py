@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from functools import cache
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.findings import Finding
 from lora_env.machine.host import host_os
@@ -36,6 +37,13 @@ def system_has(library: str, os_name: str) -> bool:
     return on_path or f"/{library}\0".encode() in _loader_cache()
 
 
+class ShadowedLibrary(Finding):
+    """A finding that a library on LD_LIBRARY_PATH hides the environment's own.
+
+    It has its own type because the fault lies outside the environment, where no change of packages mends it.
+    """
+
+
 def shadowing(environment: Environment, catalog: Catalog, os_name: str) -> Iterator[Finding]:
     """Linux's loader looks in LD_LIBRARY_PATH before the folders that NVIDIA's wheels name.
 
@@ -56,8 +64,8 @@ def shadowing(environment: Environment, catalog: Catalog, os_name: str) -> Itera
                 version and name.startswith("nvidia-") and numbers(version[1]) < found.version.release[:2]
             )
             which = f" ({version[1]})" if version else ""
-            yield Finding(
-                "cuda-mismatch",
+            yield ShadowedLibrary(
+                finding_ids.CUDA_MISMATCH,
                 "error" if older else "warning",
                 (name,),
                 f"{other}{which} shadows the environment's own, from {name} {found.version}",

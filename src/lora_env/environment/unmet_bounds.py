@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
+from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.findings import Finding
 from lora_env.matrix.catalog import Catalog
@@ -20,7 +21,7 @@ def unmet_bounds(environment: Environment, catalog: Catalog, target: Target) -> 
                 enforced = needed.name in catalog.package(name).enforces
                 how = "refuses to load without" if enforced else "asks for"
                 yield Finding(
-                    "library-mismatch",
+                    finding_ids.LIBRARY_MISMATCH,
                     "error" if enforced else "warning",
                     (name, needed.name),
                     f"{name} {found.version} {how} {needed.name}{needed.specifier}; it is {other.version}",

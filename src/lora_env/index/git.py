@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lora_env import full_disk
+from lora_env import finding_ids, full_disk
 from lora_env.errors import OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.index.http import Http
@@ -50,9 +50,11 @@ def check_out(repository: str, revision: str, http: Http, folder: Path) -> str:
     `revision` is a branch, a tag, a commit's id or the start of one, or empty for the default branch.
     """
     if not shutil.which("git"):
-        raise OutsideError(f"git is needed for {repository}", "Install git.", id="tool-missing")
+        raise OutsideError(f"git is needed for {repository}", "Install git.", id=finding_ids.TOOL_MISSING)
     if http.offline and not repository.startswith("file:"):
-        raise OutsideError(f"{repository} is needed", "Run the command without --offline.", id="network")
+        raise OutsideError(
+            f"{repository} is needed", "Run the command without --offline.", id=finding_ids.NETWORK
+        )
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     environment = {**inherited, "GIT_TERMINAL_PROMPT": "0", **git_environment(http, [repository])}
     settings = [word for name, value in _SETTINGS.items() for word in ("-c", f"{name}={value}")]
@@ -74,7 +76,7 @@ def check_out(repository: str, revision: str, http: Http, folder: Path) -> str:
         if done.returncode and must:
             fix = "Check the address, the connection and your access to it."
             details = done.stderr.splitlines()[-5:]
-            raise OutsideError(f"cannot fetch {repository}", fix, id="network", details=details)
+            raise OutsideError(f"cannot fetch {repository}", fix, id=finding_ids.NETWORK, details=details)
         return None if done.returncode else done.stdout.strip()
 
     git("init", "--quiet", "--template=")
@@ -89,7 +91,7 @@ def check_out(repository: str, revision: str, http: Http, folder: Path) -> str:
     commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{wanted}^{{commit}}", must=False)
     if not commit:
         message = f"{repository} has no branch, tag or commit named {revision}"
-        raise Refusal([Finding("not-found", "error", (), message, "Correct it, and lock again.")])
+        raise Refusal([Finding(finding_ids.NOT_FOUND, "error", (), message, "Correct it, and lock again.")])
     git("checkout", "--quiet", "--detach", commit)
     git("submodule", "update", "--quiet", "--init", "--recursive")
     return commit

@@ -12,7 +12,7 @@ from functools import cache
 from typing import TYPE_CHECKING, TypeVar
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from lora_env import __version__
+from lora_env import __version__, finding_ids
 from lora_env.errors import OutsideError, UsageError
 from lora_env.text import without_credentials
 
@@ -92,7 +92,7 @@ def blocks_of(response: httpx.Response, largest: int) -> Iterator[bytes]:
     for block in response.iter_bytes():
         if (size := size + len(block)) > largest:
             message = f"{response.url} is larger than {largest >> 20} MB"
-            raise OutsideError(message, "Check the index URL.", id="too-large")
+            raise OutsideError(message, "Check the index URL.", id=finding_ids.TOO_LARGE)
         yield block
 
 
@@ -180,7 +180,9 @@ class Http:
         """`read` the response, starting again if it breaks off. Only 2xx and `also` reach `read`."""
         if self.offline:
             raise OutsideError(
-                f"{url} is needed and is not in the cache", "Run the command without --offline.", id="network"
+                f"{url} is needed and is not in the cache",
+                "Run the command without --offline.",
+                id=finding_ids.NETWORK,
             )
         for call in self.before_request:
             call()
@@ -220,4 +222,4 @@ class Http:
             if pause is None or self.offline:
                 break
             time.sleep(pause)
-        raise OutsideError(f"cannot fetch {url}: {without_credentials(problem)}", fix, id="network")
+        raise OutsideError(f"cannot fetch {url}: {without_credentials(problem)}", fix, id=finding_ids.NETWORK)

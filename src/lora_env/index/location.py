@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lora_env import uv
+from lora_env import finding_ids, uv
 from lora_env.credentials import with_scheme_forgotten
 from lora_env.errors import OutsideError, UsageError
 from lora_env.findings import Finding
@@ -95,4 +95,6 @@ def unused_indexes() -> Iterator[Finding]:
             message = (
                 f"{variable} is not used, so a private package's name would be sought on the default index"
             )
-            yield Finding("index-unused", "warning", (), message, "Put --extra-index-url in the list.")
+            yield Finding(
+                finding_ids.INDEX_UNUSED, "warning", (), message, "Put --extra-index-url in the list."
+            )

@@ -16,6 +16,7 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
+from lora_env import finding_ids
 from lora_env.errors import Refusal, UsageError
 from lora_env.files import cache_dir
 from lora_env.findings import Finding
@@ -59,7 +60,7 @@ def archived_matrix(address: str, *, offline: bool = False) -> Path:
             fix = (
                 "Check the hash with the matrix's publisher. An archive of a branch changes; use a commit's."
             )
-            raise Refusal([Finding("hash-mismatch", "error", (), message, fix)])
+            raise Refusal([Finding(finding_ids.HASH_MISMATCH, "error", (), message, fix)])
         _keep(data, url, folder, sha256)
     return folder
 

@@ -6,7 +6,7 @@ import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING
 
-from lora_env import one_core
+from lora_env import finding_ids, one_core
 from lora_env.errors import OutsideError
 from lora_env.index.http import blocks_of
 from lora_env.index.listing import Page, grouped
@@ -34,7 +34,7 @@ def received_page(response: httpx.Response, url: str, project: str) -> tuple[Pag
             raise OutsideError(
                 f"{url} is not a package index page: {error}",
                 "Check the index URL. On a hotel's or campus network, sign in with a browser first.",
-                id="network",
+                id=finding_ids.NETWORK,
             ) from None
     page.etag = response.headers.get("ETag", "")
     return page, parts

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.errors import UsageError
 from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.model import Lock
@@ -82,23 +83,23 @@ class Selector(Struct, frozen=True):
 
         if target.platform != self.platform:
             message = f"{name} is for {target.platform}, and this machine is {self.platform}"
-            wrong = Finding("wrong-platform", "error", (), message, "Run `lora-env lock`.")
+            wrong = Finding(finding_ids.WRONG_PLATFORM, "error", (), message, "Run `lora-env lock`.")
             return LockMatch(path, lock, judge, [wrong], False)
         findings = self._judged(judge, lock, name, found_here=self.named is None and bool(here))
         others = self.named or [f.gpu for f in self.machine.usable if not f.integrated and self.named is None]
         if vendor and not gpus and others and TORCH in lock.builds:
             message = f"{name} holds a {target.backend} build, which cannot run on the {others[0].name}"
             fix = "Run `lora-env lock`, or pass --gpu if the venv is for another machine."
-            findings.insert(0, Finding("gpu-unsupported", "error", (TORCH,), message, fix))
+            findings.insert(0, Finding(finding_ids.GPU_UNSUPPORTED, "error", (TORCH,), message, fix))
         elif cards and not here:
             findings += self._beside_other_cards(lock, name, cards, findings)
         elif vendor and not here:
             message = f"no GPU for {target.backend} was found here, so nothing is tried on one"
-            findings.append(Finding("no-gpu", "note", (), message))
+            findings.append(Finding(finding_ids.NO_GPU, "note", (), message))
         elif not vendor and self.gpus and TORCH in lock.builds:
             message = f"{name} is for the CPU, so the {self.gpus[0].name} will not be used"
             findings.append(
-                Finding("cpu-build", "warning", (TORCH,), message, "Run `lora-env lock` to use it.")
+                Finding(finding_ids.CPU_BUILD, "warning", (TORCH,), message, "Run `lora-env lock` to use it.")
             )
         return LockMatch(path, lock, judge, findings, bool(here))
 
@@ -120,7 +121,7 @@ class Selector(Struct, frozen=True):
         """The venv may be for another machine, so what stands against it on this one only warns."""
         judge = self._judge(lock, [found.gpu for found in cards], _driver_of(cards))
         message = f"--gpu does not name this machine's {judge.target.gpu_names}, so nothing is tried on it"
-        yield Finding("other-gpu", "note", (), message)
+        yield Finding(finding_ids.OTHER_GPU, "note", (), message)
         for error in errors_in(_against(judge, lock, name)):
             if error not in told:
                 message = f"it will not run on this machine: {error.message}"
@@ -148,19 +149,19 @@ class Selector(Struct, frozen=True):
                 raise UsageError(
                     f"no GPU was found, and there are locks for {', '.join(locked)}",
                     "Pass --gpu with the card that the venv is for, or --gpu cpu.",
-                    id="gpu-needed",
+                    id=finding_ids.GPU_NEEDED,
                 )
 
         def rank(fit: LockMatch) -> tuple[object, ...]:
             target = fit.lock.target
             return (
                 not fit.errors,
-                not any(finding.id == "gpu-unsupported" for finding in fit.findings),
+                not any(finding.id == finding_ids.GPU_UNSUPPORTED for finding in fit.findings),
                 target.backend == self.spec.backend,
                 target.python == self.python,
                 bool(self.spec.zluda) and target.zluda == self.spec.zluda.removeprefix("v"),
                 is_fresh(fit.path, fit.lock),
-                not any(finding.id == "driver-too-old" for finding in fit.findings),
+                not any(finding.id == finding_ids.DRIVER_TOO_OLD for finding in fit.findings),
                 bool(self.gpus) and set(self.gpus) <= set(target.gpus),
                 target.python == venv_python,
                 target.python == self.machine.python,
@@ -185,7 +186,7 @@ def _made_for_other_gpus(judge: Judge, lock: Lock, name: str) -> Iterator[Findin
     for gpu in judge.target.gpus:
         if stack and stack.gpu_extra and locked and gpu.arch not in locked:
             message = f"{name} holds kernels only for the {lock.target.gpu_names}, not for the {gpu.name}"
-            yield Finding("gpu-unsupported", "error", (TORCH,), message, "Run `lora-env lock`.")
+            yield Finding(finding_ids.GPU_UNSUPPORTED, "error", (TORCH,), message, "Run `lora-env lock`.")
         if lock.zluda and not judge.matrix.zluda.sdks_for(lock.zluda.hip_sdks, [gpu]):
             message = f"{name} pins a ZLUDA for a HIP SDK that does not drive the {gpu.name}"
-            yield Finding("zluda-unsupported", "error", ("zluda",), message, "Run `lora-env lock`.")
+            yield Finding(finding_ids.ZLUDA_UNSUPPORTED, "error", ("zluda",), message, "Run `lora-env lock`.")

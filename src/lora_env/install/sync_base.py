@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.environment.probes.import_test import Imports, modules_of, try_imports
 from lora_env.environment.venvs import Installed
 from lora_env.errors import Refusal
@@ -101,7 +102,7 @@ class SyncBase(Struct, frozen=True, kw_only=True):
         if self.fit.gpu_is_here and imports.sees_gpu is False:
             message = f"torch imports, but it does not see the {self.fit.judge.target.gpu_names}"
             synced.findings.append(
-                Finding("gpu-not-seen", "warning", ("torch",), message, "Check the GPU's driver.")
+                Finding(finding_ids.GPU_NOT_SEEN, "warning", ("torch",), message, "Check the GPU's driver.")
             )
         return not errors_in(imports.findings)
 

@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.environment.venvs import State, Venv
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
@@ -101,7 +102,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
             message = (
                 f"process {', '.join(map(str, users))} runs from the venv, and may now mix old and new code"
             )
-            synced.findings.append(Finding("restart-needed", "warning", (), message, "Restart it."))
+            synced.findings.append(Finding(finding_ids.RESTART_NEEDED, "warning", (), message, "Restart it."))
 
     def _install(self, installer: Installer, plan: Plan) -> None:
         """All but what is built against torch."""
@@ -157,11 +158,13 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
                     message = (
                         f"{found.name} {found.version} needs {needed.name}{needed.specifier}, not {have}"
                     )
-                    findings.append(Finding("library-mismatch", "warning", pair, message))
+                    findings.append(Finding(finding_ids.LIBRARY_MISMATCH, "warning", pair, message))
         removal = "It was added by hand; `lora-env sync --exact` removes it."
         findings = [replace(finding, fix=f"{finding.fix} {removal}".strip()) for finding in findings]
         listed = ", ".join(f"{name} {version}" for name, version in added.items())
         return [
-            Finding("added-by-hand", "note", tuple(added), f"kept, though not in the lock: {listed}"),
+            Finding(
+                finding_ids.ADDED_BY_HAND, "note", tuple(added), f"kept, though not in the lock: {listed}"
+            ),
             *findings,
         ]

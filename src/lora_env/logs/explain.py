@@ -6,6 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import BinaryIO
 
+from lora_env import finding_ids
 from lora_env.findings import Finding, Severity
 from lora_env.logs.cleanup import TRACEBACK
 from lora_env.logs.ending import Failure, ending, failures_in, outlived
@@ -23,9 +24,9 @@ _SECRET = re.compile(
     r"(?<=hf_)[A-Za-z0-9]{20,}"
     r"|(?i:(?<=token=)|(?<=key=)|(?<=signature=)|(?<=password=)|(?<=bearer ))[^\s&'\"]+"
 )
-_SLOWS = ("cpu-build", "driver-too-old")
+_SLOWS = (finding_ids.CPU_BUILD, finding_ids.DRIVER_TOO_OLD)
 """Faults under which training goes on, but on the CPU."""
-_STOPS_ANY_RUN = ("gpu-unsupported", "driver-too-old")
+_STOPS_ANY_RUN = (finding_ids.GPU_UNSUPPORTED, finding_ids.DRIVER_TOO_OLD)
 _REPAIR = "`lora-env check --fix` shows the smallest repair."
 _CHECK = "Run `lora-env check --run` to test the environment itself."
 
@@ -124,7 +125,7 @@ class _Reading:
         gpu = self.facts.gpu
         if release := self.matrix.zluda.calls.get(hit.groups.get("call", "")):
             extra = f"ZLUDA has {hit.groups['call']} from release {release}."
-        elif finding.id == "gpu-unsupported":
+        elif finding.id == finding_ids.GPU_UNSUPPORTED:
             if gpu and self.facts.os != "windows" and (override := self.matrix.gpus.hsa_override(gpu)):
                 extra = f"For the {gpu.name}, set HSA_OVERRIDE_GFX_VERSION={override[1]}."
         elif finding.packages and (command := pin_command(finding.packages[0], self.facts, self.matrix)):
@@ -178,7 +179,7 @@ def explain(stream: BinaryIO, signatures: Sequence[Signature], matrix: Matrix) -
         cause, main = NONE, []
     else:
         message = "the log shows no failure that lora-env knows"
-        cause, main = UNKNOWN, [Finding("unexplained", "warning", (), message, _CHECK)]
+        cause, main = UNKNOWN, [Finding(finding_ids.UNEXPLAINED, "warning", (), message, _CHECK)]
     quote = reading.quote(culprit if isinstance(culprit, Hit) else reading.ending)
     findings = (*map(reading.aimed, main), *map(reading.aimed, reading.lesser(culprit)))
     return Explanation(cause, findings, quote, reading.facts)

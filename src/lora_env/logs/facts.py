@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
+from lora_env import finding_ids
 from lora_env.findings import Finding, errors_in
 from lora_env.logs.matches import Hit
 from lora_env.matrix.flavours import flavour_in
@@ -17,7 +18,12 @@ from lora_env.matrix.stacks import ANY_VERSION, PYPI
 from lora_env.target import Gpu, Target
 from lora_env.values import Struct, field
 
-_ABOUT_THE_BUILD = ("cpu-build", "cuda-mismatch", "gpu-unsupported", "driver-too-old")
+_ABOUT_THE_BUILD = (
+    finding_ids.CPU_BUILD,
+    finding_ids.CUDA_MISMATCH,
+    finding_ids.GPU_UNSUPPORTED,
+    finding_ids.DRIVER_TOO_OLD,
+)
 _MOST_NAME_WORDS = 7
 
 
@@ -107,12 +113,12 @@ def _judges(facts: Facts, matrix: Matrix) -> list[Judge]:
 
 def _supported(finding: Finding, facts: Facts) -> bool:
     """The judge takes a bare version for PyPI's build, but logs often just leave the label out."""
-    if finding.id == "python-unsupported":
+    if finding.id == finding_ids.PYTHON_UNSUPPORTED:
         return facts.python is not None
     labelled = {name for name, version in facts.versions.items() if version.local}
     if finding.id in _ABOUT_THE_BUILD:
         return labelled.issuperset(finding.packages)
-    return finding.id != "bitsandbytes-binary" or TORCH in labelled
+    return finding.id != finding_ids.BITSANDBYTES_BINARY or TORCH in labelled
 
 
 def judged(facts: Facts, matrix: Matrix) -> list[Finding]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.values import Struct
 
@@ -23,7 +24,7 @@ class Device(Struct, frozen=True, kw_only=True):
 
 
 def failure(message: str, fix: str) -> Finding:
-    return Finding("detection-failed", "warning", (), message, fix)
+    return Finding(finding_ids.DETECTION_FAILED, "warning", (), message, fix)
 
 
 def tool_failure(tool: str, problem: str, said: Sequence[str], fix: str) -> Finding:
@@ -66,5 +67,7 @@ def visible(devices: Sequence[Device], variable: str, value: str, findings: list
             chosen += matches
     if devices and not chosen:
         message = f"{variable}={value!r} hides every {devices[0].vendor.upper()} GPU of this machine"
-        findings.append(Finding("gpu-hidden", "note", (), message, f"Unset {variable} to use them."))
+        findings.append(
+            Finding(finding_ids.GPU_HIDDEN, "note", (), message, f"Unset {variable} to use them.")
+        )
     return chosen

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.machine.devices import Device, fields, number, tool_failure, visible
 from lora_env.machine.system import System
@@ -36,7 +37,9 @@ def find_devices(system: System, findings: list[Finding]) -> list[Device]:
         message = (
             "CUDA_VISIBLE_DEVICES was read in nvidia-smi's order; CUDA may number unlike cards otherwise"
         )
-        findings.append(Finding("gpu-order", "note", (), message, "Set CUDA_DEVICE_ORDER=PCI_BUS_ID."))
+        findings.append(
+            Finding(finding_ids.GPU_ORDER, "note", (), message, "Set CUDA_DEVICE_ORDER=PCI_BUS_ID.")
+        )
     return chosen
 
 

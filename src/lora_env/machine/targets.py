@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Callable
 
+from lora_env import finding_ids
 from lora_env.errors import UsageError
 from lora_env.findings import Finding
 from lora_env.machine.detect import Machine
@@ -86,7 +87,7 @@ def resolve_target(
             gpus = tuple(sorted(cards, key=lambda gpu: gpu.name))
         if not gpus and backend:
             message = "no GPU is named or found, so its architecture is not checked"
-            findings.append(Finding("no-gpu", "note", (), message, "Pass --gpu."))
+            findings.append(Finding(finding_ids.NO_GPU, "note", (), message, "Pass --gpu."))
         elif not gpus and (is_here or (gpu_optional and os != "macos")):
             backend, why = NO_GPU, "no GPU was found here; pass --gpu to lock for one"
         elif not gpus and os == "macos":

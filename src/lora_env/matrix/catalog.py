@@ -7,6 +7,8 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
+from lora_env import finding_ids
+from lora_env.finding_ids import FindingId
 from lora_env.matrix.flavours import Flavour
 from lora_env.matrix.stacks import COLUMNS, dotted
 from lora_env.tables import Table
@@ -17,7 +19,7 @@ from lora_env.values import Struct
 class Package(Struct, frozen=True, kw_only=True):
     column: str = ""
     """The column of a stack that governs it."""
-    fault: str = "library-mismatch"
+    fault: FindingId = finding_ids.LIBRARY_MISMATCH
     """The finding's id when it is the wrong version, or cannot be had."""
     module: str = ""
     """What `sync` imports to test it."""
@@ -35,6 +37,11 @@ class Package(Struct, frozen=True, kw_only=True):
     source_build: str = ""
     """`never` for a GPU extension, `safe` for an sdist that only looks like one, and `with-torch` for one
     that compiles nothing when it is installed but must see the torch that it will run beside."""
+
+    @property
+    def is_gpu_library(self) -> bool:
+        """Whether the package is tied to one CUDA or cuDNN release, as NVIDIA's libraries are."""
+        return self.fault == finding_ids.CUDA_MISMATCH
 
 
 class Backend(Struct, frozen=True, kw_only=True):
@@ -97,7 +104,7 @@ class Catalog:
                 conda_name=row.text("conda-name", ""),
                 own_backend=row.flag("own-backend"),
                 enforces=row.texts("enforces"),
-                fault=row.text("fault", Package().fault),
+                fault=FindingId(row.text("fault", Package().fault)),
                 module=row.text("module", ""),
                 source_build=row.choice("source-build", ("never", "safe", "with-torch"), ""),
             )

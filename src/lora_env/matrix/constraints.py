@@ -5,6 +5,8 @@ from __future__ import annotations
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from lora_env import finding_ids
+from lora_env.finding_ids import FindingId
 from lora_env.findings import Finding
 from lora_env.values import Struct, replace
 
@@ -14,7 +16,7 @@ class MatrixConstraint(Struct, frozen=True):
     requirement: Requirement
     added: bool
     """The other package must be there; otherwise it is only bounded if it is."""
-    fault: str
+    fault: FindingId
     message: str
     is_pin: bool = False
     """It is what the parent was built and tested with, rather than a known limit."""
@@ -45,5 +47,5 @@ class MatrixConstraint(Struct, frozen=True):
         if not (self.is_pin and pins):
             return False
         pin = Version(pins[0].removesuffix(".*"))
-        is_later = self.fault == "cuda-mismatch" and found.major == pin.major and found > pin
+        is_later = self.fault == finding_ids.CUDA_MISMATCH and found.major == pin.major and found > pin
         return is_later or (found.major, found.minor) == (pin.major, pin.minor)

@@ -22,6 +22,7 @@ from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, lru_cache
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.errors import UsageError
 from lora_env.tables import Table
 from lora_env.target import Gpu
@@ -90,13 +91,15 @@ class GpuTable:
         if candidates := self._candidates(text):
             names = ", ".join(f"{gpu.name} ({gpu.arch})" for gpu in candidates)
             raise UsageError(
-                f"{text!r} could be more than one GPU: {names}", "Give its full name.", id="unknown-gpu"
+                f"{text!r} could be more than one GPU: {names}",
+                "Give its full name.",
+                id=finding_ids.UNKNOWN_GPU,
             )
         closest = self._closest(text)
         raise UsageError(
             f"unknown GPU {text!r}" + (f"; the closest names are {', '.join(closest)}" if closest else ""),
             "Give the name that `lora-env detect` prints, or an architecture such as sm_89 or gfx1100.",
-            id="unknown-gpu",
+            id=finding_ids.UNKNOWN_GPU,
         )
 
     def by_pci_id(self, vendor: str, device: int) -> Gpu | None:

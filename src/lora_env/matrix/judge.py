@@ -14,6 +14,8 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env import finding_ids
+from lora_env.finding_ids import FindingId
 from lora_env.findings import Finding
 from lora_env.matrix.builds import Build
 from lora_env.matrix.constraints import MatrixConstraint
@@ -28,7 +30,7 @@ from lora_env.values import replace
 TORCH = "torch"
 
 
-def _error(fault: str, packages: tuple[str, ...], message: str, fix: str) -> Finding:
+def _error(fault: FindingId, packages: tuple[str, ...], message: str, fix: str) -> Finding:
     return Finding(fault, "error", packages, message, fix)
 
 
@@ -204,7 +206,7 @@ class Judge:
         if stack is None and not (self.target.backend == "cpu" and self._is_a_stack(version)):
             message = f"torch {version} is in no known-good stack for {self.target.backend} on this platform"
             fix = "Leave torch unpinned to get one that is; if it is new, lock with --allow-unlisted."
-            yield Finding("unverified", "warning", (TORCH,), message, fix)
+            yield Finding(finding_ids.UNVERIFIED, "warning", (TORCH,), message, fix)
 
     def _is_a_stack(self, torch: Version) -> bool:
         return any(stack.build == torch for stack in self.matrix.stacks(self.target.platform))
@@ -219,23 +221,30 @@ class Judge:
         fix = f"Use a {needed} build of {name}."
         if flavour.family == "cpu":
             return _error(
-                "cpu-build", (name,), f"{name} {version} is a CPU build and cannot use the {card}", fix
+                finding_ids.CPU_BUILD,
+                (name,),
+                f"{name} {version} is a CPU build and cannot use the {card}",
+                fix,
             )
         message = f"{name} {version} is a {flavour.in_words} build, and the {card} needs {needed}"
-        return _error("cuda-mismatch", (name,), message, fix)
+        return _error(finding_ids.CUDA_MISMATCH, (name,), message, fix)
 
     def _python(self, name: str, version: Version, pythons: tuple[str, ...]) -> Iterator[Finding]:
         if pythons and self.target.python not in pythons:
             message = f"{name} {version} has no build for Python {self.target.python}"
             yield _error(
-                "python-unsupported",
+                finding_ids.PYTHON_UNSUPPORTED,
                 (name,),
                 message,
                 f"It has builds for {', '.join(pythons)}: pass --python.",
             )
 
     def _kernels(
-        self, name: str, version: Version, architectures: tuple[str, ...], fault: str = "gpu-unsupported"
+        self,
+        name: str,
+        version: Version,
+        architectures: tuple[str, ...],
+        fault: FindingId = finding_ids.GPU_UNSUPPORTED,
     ) -> Iterator[Finding]:
         for gpu in self.target.gpus if architectures else ():
             override = self.borrowed_kernels(gpu, architectures)
@@ -259,7 +268,7 @@ class Judge:
                     f"torch {torch} has no {gpu.arch} kernels, which the {gpu.name} needs before CUDA {since}"
                 )
                 fix = f"Use a build for CUDA {since} or later, or one that has {gpu.arch}."
-                yield _error("gpu-unsupported", (TORCH,), message, fix)
+                yield _error(finding_ids.GPU_UNSUPPORTED, (TORCH,), message, fix)
 
     def _driver(self, name: str, version: Version, flavour: Flavour, needed: str = "") -> Iterator[Finding]:
         needed = needed or self.matrix.catalog.min_driver(flavour, self.target.os)
@@ -269,12 +278,15 @@ class Judge:
         if needed and driver_below(driver, needed):
             message = f"{name} {version} uses {flavour.in_words}, which needs driver {needed}, not {driver}"
             yield _error(
-                "driver-too-old", (name,), message, "Update the NVIDIA driver, or use an older CUDA."
+                finding_ids.DRIVER_TOO_OLD,
+                (name,),
+                message,
+                "Update the NVIDIA driver, or use an older CUDA.",
             )
         for gpu in self.target.gpus:
             if (first := self.matrix.gpus.min_driver(gpu)) and driver_below(driver, first):
                 message = f"the {gpu.name} needs driver {first} or later, not {driver}"
-                yield _error("driver-too-old", (name,), message, "Update the NVIDIA driver.")
+                yield _error(finding_ids.DRIVER_TOO_OLD, (name,), message, "Update the NVIDIA driver.")
 
     def _companion(self, name: str, version: Version, torch: Version | None) -> Iterator[Finding]:
         # Third parties' wheels of flash-attn and the like are labelled `+cu128torch2.7`.
@@ -297,7 +309,9 @@ class Judge:
             and not (made_for.contains(torch, True) or made_for.contains(torch.base_version))
         ):
             message = f"{name} {version} was built for torch {str(made_for).removeprefix('==')}, not {shown}"
-            yield _error("torch-mismatch", (name, TORCH), message, f"Use the {name} made for your torch.")
+            yield _error(
+                finding_ids.TORCH_MISMATCH, (name, TORCH), message, f"Use the {name} made for your torch."
+            )
         elif flavour and torch_flavour and shown:
             yield from self._runtimes(
                 name, version, flavour, shown, torch_flavour, bool(sibling and sibling.same_runtime)
@@ -332,7 +346,9 @@ class Judge:
                 f"{name} {version} was built for {flavour.in_words}, "
                 f"and torch {torch} for {torch_flavour.in_words}"
             )
-            yield _error("cuda-mismatch", (name, TORCH), message, f"Use a {torch_flavour} build of {name}.")
+            yield _error(
+                finding_ids.CUDA_MISMATCH, (name, TORCH), message, f"Use a {torch_flavour} build of {name}."
+            )
 
     def _libraries(self, build: Build, torch_flavour: Flavour | None) -> Iterator[Finding]:
         name, fault = build.package, self.matrix.catalog.package(build.package).fault
@@ -361,9 +377,11 @@ class Judge:
             is_foreign(version) or not (within or public(version) in self.matrix.builds(name))
         ):
             message = f"the matrix does not know {name} {version}, so it cannot vouch for it"
-            yield Finding("unverified", "warning", (name,), message, f"Use a published release of {name}.")
+            yield Finding(
+                finding_ids.UNVERIFIED, "warning", (name,), message, f"Use a published release of {name}."
+            )
         elif stack and cell and (cell.unavailable or (has_builds and not cell.offers(name))):
-            yield replace(self.unavailable(stack, name), id="unverified", severity="warning")
+            yield replace(self.unavailable(stack, name), id=finding_ids.UNVERIFIED, severity="warning")
         elif stack and cell and not within:
             message = f"torch {stack.build} goes with {cell.package}{cell.versions}"
             wanted = MatrixConstraint(
@@ -371,13 +389,15 @@ class Judge:
             )
             if finding := wanted.judge(version):
                 finding = replace(finding, packages=(name, TORCH), fix=f"Use {cell.package}{cell.versions}.")
-                yield replace(finding, id="unverified", severity="warning") if has_builds else finding
+                yield (
+                    replace(finding, id=finding_ids.UNVERIFIED, severity="warning") if has_builds else finding
+                )
 
     def unavailable(self, stack: Stack, name: str) -> Finding:
         """The refusal of a package whose cell in this stack is empty, or is another package's."""
         package = self.matrix.catalog.package(name)
         cell = stack.cells[package.column]
-        fault = "zluda-unsupported" if self.target.backend == "zluda" else package.fault
+        fault = finding_ids.ZLUDA_UNSUPPORTED if self.target.backend == "zluda" else package.fault
         if cell.unavailable:
             reason, fix = cell.unavailable, f"Remove {name}, or use a stack that has it."
         else:

@@ -10,6 +10,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from lora_env.finding_ids import FindingId
 from lora_env.matrix.flavours import Flavour, is_foreign, specifier_of
 from lora_env.matrix.stacks import EVIDENCE
 from lora_env.tables import Table
@@ -19,7 +20,7 @@ from lora_env.values import Struct
 
 class Rule(Struct, frozen=True, kw_only=True, eq=False):
     id: str
-    finding: str
+    finding: FindingId
     when: Requirement
     os: tuple[str, ...]
     backends: tuple[str, ...]
@@ -95,7 +96,7 @@ def read_rule(row: Table) -> Rule:
             row.fail(key, "goes only with `needs` and `adds`")
     return Rule(
         id=row.text("id"),
-        finding=row.text("finding"),
+        finding=FindingId(row.text("finding")),
         when=row.parsed("when", requirement),
         os=row.texts("os"),
         backends=row.texts("backends"),

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from string import Formatter
 
+from lora_env.finding_ids import FindingId
 from lora_env.tables import Table
 from lora_env.target import OSES
 from lora_env.values import Struct
@@ -39,7 +40,7 @@ class Signature(Struct, frozen=True, kw_only=True, eq=False):
     id: str
     patterns: tuple[Pattern, ...]
     strength: str
-    finding: str
+    finding: FindingId
     cause: str
     """The finding itself where it is the environment's fault, else `none` or `unknown`."""
     packages: tuple[str, ...]
@@ -139,7 +140,7 @@ def _read(row: Table, terms: Mapping[str, str], cause: str) -> Signature:
         id=row.text("id"),
         patterns=patterns,
         strength=strength,
-        finding=finding,
+        finding=FindingId(finding),
         cause=row.choice("cause", (NONE, UNKNOWN), cause) or finding,
         packages=row.each("packages", template),
         message=row.parsed("message", template, "" if silent else None),

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.matrix.builds import Build, read_build
 from lora_env.matrix.flavours import public
@@ -40,8 +41,12 @@ class Unlisted(Struct, frozen=True):
         message = f"the matrix does not list {names}, so only the wheels' own facts vouch for this"
         fix = "Run `lora-env check --run` after `sync`."
         return [
-            *(f for f in findings if not (f.id == "unverified" and set(f.packages[:1]) & releases.keys())),
-            Finding("unverified", "warning", tuple(releases), message, fix),
+            *(
+                f
+                for f in findings
+                if not (f.id == finding_ids.UNVERIFIED and set(f.packages[:1]) & releases.keys())
+            ),
+            Finding(finding_ids.UNVERIFIED, "warning", tuple(releases), message, fix),
         ]
 
     def added_to(self, matrix: Matrix) -> Matrix:

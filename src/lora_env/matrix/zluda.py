@@ -7,6 +7,7 @@ from collections.abc import Iterable, Mapping
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.errors import UsageError
 from lora_env.findings import Finding
 from lora_env.matrix.records import sha256
@@ -51,7 +52,7 @@ class Zluda(Struct, frozen=True, kw_only=True):
     def rocblas_warnings(self, gpus: Iterable[Gpu]) -> list[Finding]:
         return [
             Finding(
-                "rocblas-missing",
+                finding_ids.ROCBLAS_MISSING,
                 "warning",
                 ("zluda",),
                 f"the HIP SDK has no rocBLAS kernels for the {gpu.name} ({gpu.arch})",

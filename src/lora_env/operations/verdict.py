@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterator
 
+from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.inventory import Inventory
 from lora_env.environment.link_check import LinkCheck
@@ -46,7 +47,9 @@ def target_for(
     findings = list(aimed.findings)
     if not (target.gpus or spec.gpus or spec.backend):
         message = "no GPU is named or found, so only the packages' fit with each other is checked"
-        findings.append(Finding("no-gpu", "note", (), message, "Pass --gpu to check them against a card."))
+        findings.append(
+            Finding(finding_ids.NO_GPU, "note", (), message, "Pass --gpu to check them against a card.")
+        )
     return target, findings
 
 
@@ -62,7 +65,9 @@ def judged(
     judge = judge_for(inventory, target, matrix)
     certain = judge.findings(inventory.versions)
     # What is installed evidently has a build for its Python, whatever the matrix lists.
-    findings = [replace(f, severity="warning") if f.id == "python-unsupported" else f for f in certain]
+    findings = [
+        replace(f, severity="warning") if f.id == finding_ids.PYTHON_UNSUPPORTED else f for f in certain
+    ]
     findings += inventory.findings
     if environment:
         # An undeclared import that is missing may never be reached.
@@ -86,7 +91,7 @@ def differences(
     fix = "`lora-env sync` installs the lock."
 
     def differs(name: str, how: str) -> Finding:
-        return Finding("lock-difference", "error", (name,), how, fix)
+        return Finding(finding_ids.LOCK_DIFFERENCE, "error", (name,), how, fix)
 
     python = inventory.facts.python
     if python and python != lock.target.python:
@@ -106,4 +111,6 @@ def differences(
             yield differs(name, f"{name} {have} was installed from another file than the lock's")
     for name in sorted(inventory.versions.keys() - lock.builds.keys() - {PIP}):
         message = f"{name} {inventory.versions[name]} is not in the lock"
-        yield Finding("lock-difference", "warning", (name,), message, "`lora-env sync --exact` removes it.")
+        yield Finding(
+            finding_ids.LOCK_DIFFERENCE, "warning", (name,), message, "`lora-env sync --exact` removes it."
+        )

@@ -9,6 +9,7 @@ from urllib.parse import urlsplit
 
 from packaging.utils import canonicalize_name
 
+from lora_env import finding_ids
 from lora_env.credentials import expanded, redacted, with_scheme_forgotten
 from lora_env.errors import UsageError
 from lora_env.files import path_of, read_text, relative_to
@@ -62,7 +63,9 @@ class RequirementList(Struct):
         if whole in parents:
             raise UsageError(f"{shown} includes itself", "Remove the -r or -c line that leads back to it.")
         if len(parents) > MOST_DEPTH:
-            raise UsageError(f"{shown} is {MOST_DEPTH} includes deep", "Flatten the lists.", id="too-large")
+            raise UsageError(
+                f"{shown} is {MOST_DEPTH} includes deep", "Flatten the lists.", id=finding_ids.TOO_LARGE
+            )
         if (whole, constraint) not in self._read:
             self._read.add((whole, constraint))
             for number, text in logical_lines(read_text(path)):
@@ -74,7 +77,7 @@ class RequirementList(Struct):
     def _add(self, text: str, origin: str, beside: Path, constraint: bool, parents: tuple[Path, ...]) -> None:
         if len(self.lines) > MOST_LINES or len(text) > LONGEST_LINE:
             message = f"{origin}: over {MOST_LINES} requirements, or {LONGEST_LINE} characters in a line"
-            raise UsageError(message, "Check that this is a requirement list.", id="too-large")
+            raise UsageError(message, "Check that this is a requirement list.", id=finding_ids.TOO_LARGE)
         try:
             try:
                 filled = expanded(text)

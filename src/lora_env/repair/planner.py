@@ -8,9 +8,11 @@ from pathlib import Path
 from packaging.requirements import Requirement
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata
 from lora_env.environment.environments import Environment
 from lora_env.environment.inventory import Inventory
+from lora_env.environment.system_libraries import ShadowedLibrary
 from lora_env.environment.unmet_bounds import unmet_bounds
 from lora_env.environment.venvs import Installed
 from lora_env.errors import Refusal
@@ -62,7 +64,7 @@ class Planner:
         }
         # Faults of the files themselves, which only installing the package again can mend.
         self._in_files = [
-            error for error in errors if error not in by_versions and "LD_LIBRARY_PATH" not in error.fix
+            error for error in errors if error not in by_versions and not isinstance(error, ShadowedLibrary)
         ]
         self._at_fault = [name for error in errors if error in by_versions for name in error.packages]
         self._intruders = {
@@ -88,7 +90,9 @@ class Planner:
                     failure = failure or outcome
         message = f"no known-good stack holds these packages on this target: {self._judge.target}"
         fix = "Remove the package at fault, or make a new venv with `lora-env lock` and `lora-env sync`."
-        raise Refusal([*(failure.findings if failure else ()), Finding("no-fix", "error", (), message, fix)])
+        raise Refusal(
+            [*(failure.findings if failure else ()), Finding(finding_ids.NO_FIX, "error", (), message, fix)]
+        )
 
     def _droppable(self) -> Iterator[set[str]]:
         """Nothing; failing that, the stack's extras that no stack of this backend has."""
@@ -261,7 +265,7 @@ class Planner:
         versions = {name: version for name, version in solution.builds.items() if name in new}
         warnings = [
             Finding(
-                "library-mismatch",
+                finding_ids.LIBRARY_MISMATCH,
                 "warning",
                 (name, needed.name),
                 f"{name} asks for {needed.name}{needed.specifier}, which this breaks",

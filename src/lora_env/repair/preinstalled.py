@@ -11,6 +11,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.installed import read_environment
 from lora_env.environment.inventory import Inventory
@@ -99,7 +100,7 @@ class Preinstalled(Struct, dict=True):
                 )
                 if had and not has:
                     message = f"it needs {needed.name}{needed.specifier}, not {new[needed.name]}"
-                    yield Finding("library-mismatch", "warning", (name, needed.name), message)
+                    yield Finding(finding_ids.LIBRARY_MISMATCH, "warning", (name, needed.name), message)
 
     def shadowed(self) -> Iterator[Finding]:
         """A copy in the user's own site-packages comes before the one that `sync` installs."""
@@ -109,4 +110,4 @@ class Preinstalled(Struct, dict=True):
             if found.info.parent == user and wanted and public(found.version) != public(wanted):
                 message = f"{found.name} {found.version} in {user} hides the locked {wanted}"
                 fix = f"Run `pip uninstall {found.name}` once."
-                yield Finding("duplicate-install", "warning", (found.name,), message, fix)
+                yield Finding(finding_ids.DUPLICATE_INSTALL, "warning", (found.name,), message, fix)

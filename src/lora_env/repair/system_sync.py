@@ -8,6 +8,7 @@ import sysconfig
 import tempfile
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.venvs import STATE, State, Venv
 from lora_env.errors import OutsideError, Refusal, UsageError
@@ -42,7 +43,7 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
         if lock.target.python != host_python():
             message = f"the lock is for Python {lock.target.python}, and this is {host_python()}"
             fix = f"Lock with --python {host_python()}, or drop --system."
-            raise Refusal([Finding("wrong-platform", "error", (), message, fix)])
+            raise Refusal([Finding(finding_ids.WRONG_PLATFORM, "error", (), message, fix)])
         if lock.zluda:
             raise UsageError("ZLUDA is set up only in a venv", "Drop --system.")
         plan = Plan(False, have.lacking(reinstall=self.reinstall), [], [], add_pip=False)
@@ -70,13 +71,18 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
             fix = f"No other version could be looked up: {error}. {fix}"
         versions, before = {package.name: package.build for package in moved}, have.inventory.versions
         findings = [
-            replace(reason, id="left-broken", message=f"{name} may no longer work: {reason.message}", fix=fix)
+            replace(
+                reason,
+                id=finding_ids.LEFT_BROKEN,
+                message=f"{name} may no longer work: {reason.message}",
+                fix=fix,
+            )
             for name, reason in have.broken_by({**new, **versions}).items()
         ]
         if moved:
             steps = (f"{n} {before[n]} -> {v}" if n in before else f"{n} {v}" for n, v in versions.items())
             message = f"preinstalled packages move in step with the lock: {', '.join(steps)}"
-            findings.insert(0, Finding("moved-in-step", "note", tuple(versions), message))
+            findings.insert(0, Finding(finding_ids.MOVED_IN_STEP, "note", tuple(versions), message))
         return moved, findings
 
     def run(self) -> SyncResult:

@@ -8,6 +8,7 @@ from functools import partial
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.errors import OutsideError, UsageError
 from lora_env.findings import Finding
 from lora_env.index.releases import Release
@@ -55,7 +56,7 @@ def automatic_cutoff(pins: list[tuple[str, str]]) -> tuple[str, Finding]:
         )
     day, pin = pins[-1][0][:10], pins[-1][1]
     message = f"releases after {day}, the day of the list's newest pin ({pin}), are left out"
-    return f"{day}T23:59:59", Finding("exclude-newer", "note", (), message)
+    return f"{day}T23:59:59", Finding(finding_ids.EXCLUDE_NEWER, "note", (), message)
 
 
 def torch_of(cutoff: str, fetcher: Fetcher) -> Version | None:
@@ -83,7 +84,9 @@ def advice(
         message = (
             f"the list's newest pin is of {max(pins)[0][:10]}, and what it leaves unpinned has moved on since"
         )
-        yield Finding("old-list", "note", (), message, "--exclude-newer auto takes the releases of its time.")
+        yield Finding(
+            finding_ids.OLD_LIST, "note", (), message, "--exclude-newer auto takes the releases of its time."
+        )
 
 
 def exceptions(solution: Solution) -> Iterator[Finding]:
@@ -91,9 +94,9 @@ def exceptions(solution: Solution) -> Iterator[Finding]:
     finder = solution.provider.finder
     releases = {name: one.release for name, one in sorted(solution.chosen.items()) if one.release}
     if late := [name for name, release in releases.items() if finder.is_late(release)]:
-        own = [name for name in late if finder.judge.matrix.catalog.package(name).fault != "cuda-mismatch"]
+        own = [name for name in late if not finder.judge.matrix.catalog.package(name).is_gpu_library]
         message = f"for the stack's sake, these are newer than {finder.cutoff[:10]}: {', '.join(own or late)}"
-        yield Finding("exclude-newer", "note", tuple(late), message)
+        yield Finding(finding_ids.EXCLUDE_NEWER, "note", tuple(late), message)
     undated = [
         name
         for name, release in releases.items()
@@ -101,4 +104,6 @@ def exceptions(solution: Solution) -> Iterator[Finding]:
     ]
     if undated:
         message = f"--exclude-newer cannot hold for {', '.join(undated[:8])}: the index gives no upload times"
-        yield Finding("exclude-newer", "warning", tuple(undated), message, "Use an index that gives them.")
+        yield Finding(
+            finding_ids.EXCLUDE_NEWER, "warning", tuple(undated), message, "Use an index that gives them."
+        )

@@ -63,8 +63,6 @@ def _oldest(locker: Locker, results: Sequence[LockResult | LoraEnvError]) -> dic
     for result in results:
         for package in result.lock.packages if isinstance(result, LockResult) else ():
             entry = catalog.package(package.name)
-            if not (
-                package.name == TORCH or entry.column or entry.plugin_column or entry.fault == "cuda-mismatch"
-            ):
+            if not (package.name == TORCH or entry.column or entry.plugin_column or entry.is_gpu_library):
                 oldest[package.name] = min(package.version, oldest.get(package.name, package.version))
     return oldest

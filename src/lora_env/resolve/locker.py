@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from lora_env import one_core
+from lora_env import finding_ids, one_core
 from lora_env.credentials import redacted
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
@@ -107,10 +107,10 @@ class Locker(ExitStack):
         try:
             return self._lock(request, may_compile=False)
         except Refusal as refused:
-            if not any(finding.id == "python-unsupported" for finding in refused.findings):
+            if not any(finding.id == finding_ids.PYTHON_UNSUPPORTED for finding in refused.findings):
                 raise
             first = refused
-        reason = next(finding for finding in first.findings if finding.id == "python-unsupported")
+        reason = next(finding for finding in first.findings if finding.id == finding_ids.PYTHON_UNSUPPORTED)
         pythons = {python for stack in self.matrix.stacks(target.platform) for python in stack.pythons}
         closest = None
         for python in sorted(pythons - {target.python}, key=numbers, reverse=True):
@@ -119,12 +119,13 @@ class Locker(ExitStack):
                     replace(request, target=replace(target, python=python)), may_compile=False
                 )
             except Refusal as refused:
-                if not any(finding.id == "python-unsupported" for finding in refused.findings):
+                if not any(finding.id == finding_ids.PYTHON_UNSUPPORTED for finding in refused.findings):
                     closest = closest or refused
                 continue
             message = f"locked for Python {python}, the newest that fits, since {reason.message}"
             return replace(
-                outcome, findings=[Finding("python-changed", "note", (), message), *outcome.findings]
+                outcome,
+                findings=[Finding(finding_ids.PYTHON_CHANGED, "note", (), message), *outcome.findings],
             )
         if closest:
             raise closest
@@ -159,7 +160,9 @@ class Locker(ExitStack):
             try:
                 outcome = loosened(problem, attempt) if inputs.loosen else attempt(problem)
             except Unsatisfied as refused:
-                is_hopeless = any(f.id == "hash-mismatch" or " named " in f.message for f in refused.findings)
+                is_hopeless = any(
+                    f.id == finding_ids.HASH_MISMATCH or " named " in f.message for f in refused.findings
+                )
                 if not (inputs.loosen or is_hopeless) and any(line.specifier for line in refused.lines):
                     refused.details += ("Run again with --loosen to move as few pins as will do.",)
                 raise
@@ -167,7 +170,7 @@ class Locker(ExitStack):
         if request.installed is not None:
             findings += reuse.outcome_of(outcome.lock, request.installed, judge)
         if inputs.note:
-            findings.append(Finding("preset", "note", (), inputs.note))
+            findings.append(Finding(finding_ids.PRESET, "note", (), inputs.note))
         return replace(outcome, findings=[*findings, *outcome.findings])
 
     def _attempt(
@@ -237,7 +240,9 @@ def _check_python(inputs: Inputs, target: Target, *, is_open: bool) -> None:
 
         if not allows_python(inputs.wanted.python, target.python):
             message = f"pyproject.toml needs Python {inputs.wanted.python}, not {target.python}"
-            raise Refusal([Finding("python-unsupported", "error", (), message, "Pass another --python.")])
+            raise Refusal(
+                [Finding(finding_ids.PYTHON_UNSUPPORTED, "error", (), message, "Pass another --python.")]
+            )
 
 
 def _locked_inputs(inputs: Inputs) -> LockedInputs:

@@ -11,6 +11,7 @@ from typing import TypeVar
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.flavours import labelled, public
@@ -76,7 +77,7 @@ def loosened(problem: TargetProblem, attempt: Callable[[TargetProblem], T]) -> T
 
 
 def _remedies(judge: Judge, refused: Unsatisfied) -> Iterator[tuple[str, Step]]:
-    if any(finding.id == "hash-mismatch" for finding in refused.findings):
+    if any(finding.id == finding_ids.HASH_MISMATCH for finding in refused.findings):
         return  # A file that is not the one that was vouched for is no matter of versions.
     for line in refused.lines:
         if line.specifier and not (line.folder or line.git):
@@ -88,7 +89,11 @@ def _remedies(judge: Judge, refused: Unsatisfied) -> Iterator[tuple[str, Step]]:
 def _may_drop(judge: Judge, name: str) -> bool:
     """Only what exists for one kind of GPU, and which trainers therefore do without."""
     package = judge.matrix.catalog.package(name)
-    return package.fault == "cuda-mismatch" or package.column in ("xformers", "triton", "bitsandbytes")
+    return package.is_gpu_library or package.column in (
+        "xformers",
+        "triton",
+        "bitsandbytes",
+    )
 
 
 def _applied(line: Line, step: Step | None) -> Line:
@@ -183,7 +188,7 @@ def moves(problem: TargetProblem, lock: Lock) -> Iterator[Finding]:
             change = f"is locked as {builds[line.name]}"
         else:
             continue
-        yield Finding("loosened", "warning", (line.name,), f"{line.text} ({line.origin}) {change}")
+        yield Finding(finding_ids.LOOSENED, "warning", (line.name,), f"{line.text} ({line.origin}) {change}")
     if problem.flavour and TORCH in builds and str(problem.flavour) != lock.flavour:
         message = f"the list's index for {problem.flavour} is not used: torch is a {lock.flavour} build"
-        yield Finding("loosened", "warning", (TORCH,), message)
+        yield Finding(finding_ids.LOOSENED, "warning", (TORCH,), message)

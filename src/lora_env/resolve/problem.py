@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.errors import UsageError
 from lora_env.findings import Finding
 from lora_env.matrix.flavours import Flavour
@@ -77,7 +78,7 @@ def _flavour(judge: Judge, wanted: RequirementList) -> tuple[Flavour | None, lis
         return usable[0], []
     return None, [
         Finding(
-            "index-unused",
+            finding_ids.INDEX_UNUSED,
             "note",
             (TORCH,),
             f"the index for {flavour} ({line.origin}) is not used, since the backend is {target.backend}",
@@ -98,7 +99,9 @@ def _leave_out(judge: Judge, lines: list[Line]) -> tuple[list[Line], list[Findin
             message = f"{line.name} ({line.origin}) is left out: {cells[-1].unavailable}"
             fix = f"Do not use the trainer's options that need {line.name}."
             findings.append(
-                Finding(f"{judge.target.backend}-unsupported", "warning", (line.name,), message, fix)
+                Finding(
+                    finding_ids.UNSUPPORTED_ON[judge.target.backend], "warning", (line.name,), message, fix
+                )
             )
         else:
             kept.append(line)

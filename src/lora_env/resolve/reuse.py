@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.flavours import labelled
@@ -37,4 +38,4 @@ def outcome_of(lock: Lock, installed: Mapping[str, Version], judge: Judge) -> It
         )
     else:
         reason = "no torch is installed"
-    yield Finding("not-reused", "warning", (TORCH,), f"torch will be downloaded: {reason}")
+    yield Finding(finding_ids.NOT_REUSED, "warning", (TORCH,), f"torch will be downloaded: {reason}")

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.errors import OutsideError
 from lora_env.findings import errors_in
 from lora_env.index.sources import mirror_variable
@@ -93,7 +94,7 @@ class Search:
             pinned = RootRequirement(SpecifierSet(f"=={torch}"), required=True)
             outcome = self._solve(None, {**self._unlabelled(), TORCH: pinned})
             self._ruled_out[torch] = isinstance(outcome, Conflict) and any(
-                finding.id == "torch-mismatch" for finding in outcome.findings
+                finding.id == finding_ids.TORCH_MISMATCH for finding in outcome.findings
             )
         return self._ruled_out[torch]
 
@@ -171,7 +172,7 @@ class Search:
             for choice, conflict in failures.items()
             if choice.index != PYPI
             and any(
-                f.id == "not-found" and f.packages[0] == TORCH and " named " in f.message
+                f.id == finding_ids.NOT_FOUND and f.packages[0] == TORCH and " named " in f.message
                 for f in conflict.findings
             )
         ]
@@ -179,7 +180,7 @@ class Search:
             raise OutsideError(
                 f"the matrix has no record of the torch wheel that is needed, and {lacking[0]} offers none",
                 f"Check any proxy, or name a mirror in {mirror_variable(lacking[0].partition('/')[0])}.",
-                id="network",
+                id=finding_ids.NETWORK,
             )
 
     def _bounding_torch(self, solution: Solution) -> list[str]:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.files import relative_to
 from lora_env.findings import Finding, Severity
 from lora_env.lockfile.folder import DEFAULT_FOLDER
@@ -61,7 +62,11 @@ def staleness(lock: Lock, path: Path, inputs: Inputs, matrix: Matrix, severity: 
         return []
     return [
         Finding(
-            "stale-lock", severity, (), problem, f"Refresh it: {refresh_command(lock, path, root, matrix)}"
+            finding_ids.STALE_LOCK,
+            severity,
+            (),
+            problem,
+            f"Refresh it: {refresh_command(lock, path, root, matrix)}",
         )
     ]
 
@@ -80,4 +85,4 @@ def dropped_options(before: Lock, after: Lock) -> list[Finding]:
     ]
     message = f"the previous lock was made with {' and '.join(gone)}, and this one is not"
     fix = "If that is not meant, give it again, or put it in lora-env.toml."
-    return [Finding("option-dropped", "warning", (), message, fix)] if gone else []
+    return [Finding(finding_ids.OPTION_DROPPED, "warning", (), message, fix)] if gone else []

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lora_env import finding_ids
 from lora_env.errors import Refusal
 from lora_env.findings import Finding
 from lora_env.lockfile.model import LockedZluda
@@ -30,5 +31,13 @@ def locked_zluda(matrix: Matrix, target: Target, stack: Stack | None) -> LockedZ
             )
     message = f"no ZLUDA release that fits has a build for a HIP SDK that drives the {target.gpu_names}"
     raise Refusal(
-        [Finding("zluda-unsupported", "error", ("zluda",), message, "Drop --zluda, or lock each GPU alone.")]
+        [
+            Finding(
+                finding_ids.ZLUDA_UNSUPPORTED,
+                "error",
+                ("zluda",),
+                message,
+                "Drop --zluda, or lock each GPU alone.",
+            )
+        ]
     )

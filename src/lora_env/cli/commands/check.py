@@ -7,7 +7,8 @@ import os
 import sys
 from pathlib import Path
 
-from lora_env.cli.context import Context, shown, target_flags
+from lora_env import finding_ids
+from lora_env.cli.context import Context, target_flags
 from lora_env.cli.report import Report
 from lora_env.environment.environments import Environment
 from lora_env.environment.installed import read_environment
@@ -15,7 +16,7 @@ from lora_env.environment.inventory import Inventory
 from lora_env.environment.package_lists import facts_in, read_paste
 from lora_env.environment.venvs import Venv
 from lora_env.errors import UsageError
-from lora_env.files import decode, read_text
+from lora_env.files import decode, display_path, read_text
 from lora_env.findings import Finding, errors_in
 from lora_env.install.destination.staging import recover
 from lora_env.lockfile.format import read_lock
@@ -51,12 +52,12 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     environment = _environment(context) if is_installed else None
     spec = target_flags(arguments).with_defaults(_wish_of(lock) if lock else TargetSpec())
     if environment:
-        subject, checked = shown(environment.root), check_environment(context, environment, spec)
+        subject, checked = display_path(environment.root), check_environment(context, environment, spec)
     elif arguments.freeze:
         subject, checked = "the list", _check_paste(context, spec)
     else:
         assert lock
-        subject, checked = shown(arguments.lockfile), _check_lock(context, lock, spec)
+        subject, checked = display_path(arguments.lockfile), _check_lock(context, lock, spec)
     findings = checked.findings
     if lock and (environment or arguments.freeze):
         findings = [*findings, *differences(lock, checked.inventory, environment, context.matrix)]
@@ -135,7 +136,9 @@ def _check_paste(context: Context, spec: TargetSpec) -> Checked:
     target, notes = target_for(spec, inventory, context.matrix, lambda: context.machine)
     if "torch" not in inventory.versions:
         message = "the list has no torch, so nothing was checked against it"
-        notes.append(Finding("no-torch", "note", (), message, "If the list was cut, paste the whole."))
+        notes.append(
+            Finding(finding_ids.NO_TORCH, "note", (), message, "If the list was cut, paste the whole.")
+        )
     return Checked(inventory, target, [*judged(inventory, target, context.matrix, None), *notes])
 
 
@@ -149,10 +152,18 @@ def _check_lock(context: Context, lock: Lock, spec: TargetSpec) -> Checked:
     findings = Judge(context.matrix, target).findings(lock.builds, whole=True)
     if (target.platform, target.python) != (lock.target.platform, lock.target.python):
         message = f"the lock is for {lock.target.platform} and Python {lock.target.python}"
-        findings = [Finding("wrong-platform", "error", (), message, "Run `lora-env lock` for this target.")]
+        findings = [
+            Finding(finding_ids.WRONG_PLATFORM, "error", (), message, "Run `lora-env lock` for this target.")
+        ]
     if lock.edited:
         findings.append(
-            Finding("stale-lock", "warning", (), "the lock was edited after it was written", "Lock again.")
+            Finding(
+                finding_ids.STALE_LOCK,
+                "warning",
+                (),
+                "the lock was edited after it was written",
+                "Lock again.",
+            )
         )
     return Checked(Inventory(versions=lock.builds), target, findings)
 

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 
+from lora_env import finding_ids
 from lora_env.cli import summary
-from lora_env.cli.context import Context, shown
+from lora_env.cli.context import Context
 from lora_env.cli.lock_origin import Origin, find_origin
 from lora_env.cli.report import Report
 from lora_env.errors import Refusal, UsageError
+from lora_env.files import display_path
 from lora_env.findings import Finding, errors_in
 from lora_env.install.destination.staging import one_at_a_time
 from lora_env.install.export.download import Download
@@ -29,9 +31,9 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     path = arguments.lockfile
     origin = find_origin(path, read_lock(path)) if path else _choose(Context(arguments, report))
     context, lock = Context(arguments, report, origin.root), origin.lock
-    report.data.update(lock=summary.as_json(origin.path, lock), folder=shown(arguments.output))
+    report.data.update(lock=summary.as_json(origin.path, lock), folder=display_path(arguments.output))
     if errors := errors_in(Judge(context.matrix, lock.target).findings(lock.builds, whole=True)):
-        raise Refusal(errors, [f"{shown(origin.path)} is not downloaded. Run `lora-env lock`."])
+        raise Refusal(errors, [f"{display_path(origin.path)} is not downloaded. Run `lora-env lock`."])
 
     with (
         one_at_a_time(arguments.output.resolve(), "download into", report.progress),
@@ -42,8 +44,10 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         )
         download.run()
     size = sum(file.stat().st_size for file in download.files)
-    report.data.update(files=sorted(map(shown, download.files)), fetched=sorted(map(shown, download.fetched)))
-    where, name = shown(arguments.output), shown(origin.path)
+    report.data.update(
+        files=sorted(map(display_path, download.files)), fetched=sorted(map(display_path, download.fetched))
+    )
+    where, name = display_path(arguments.output), display_path(origin.path)
     command = ["lora-env", "sync", name, "--wheels", where]
     report.say(
         f"{where} holds what {name} needs: {counted(len(download.files), 'file')}, {size_in_words(size)} "
@@ -66,4 +70,6 @@ def _choose(context: Context) -> Origin:
     if fits and not fits[0].errors:
         return find_origin(fits[0].path, fits[0].lock)
     fix = "Name the lock to download, or run `lora-env lock` first."
-    raise Refusal([Finding("no-lock", "error", (), "no lock of this project fits this machine", fix)])
+    raise Refusal(
+        [Finding(finding_ids.NO_LOCK, "error", (), "no lock of this project fits this machine", fix)]
+    )

@@ -7,11 +7,12 @@ import sys
 from collections.abc import Iterator
 from pathlib import Path
 
-from lora_env.cli.context import Context, shown
+from lora_env import finding_ids
+from lora_env.cli.context import Context
 from lora_env.cli.lock_origin import find_origin
 from lora_env.cli.report import Report
 from lora_env.errors import Refusal, UsageError
-from lora_env.files import write_atomically
+from lora_env.files import display_path, write_atomically
 from lora_env.findings import Finding, errors_in
 from lora_env.install.export.formats import MARK, SUFFIXES, Export, companion
 from lora_env.lockfile.format import read_lock
@@ -24,7 +25,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     context, lock = Context(arguments, report, origin.root), origin.lock
     judge = Judge(context.matrix, lock.target)
     if errors := errors_in(judge.findings(lock.builds, whole=True)):
-        raise Refusal(errors, [f"{shown(origin.path)} is not exported. Run `lora-env lock`."])
+        raise Refusal(errors, [f"{display_path(origin.path)} is not exported. Run `lora-env lock`."])
 
     as_pylock, to_file = arguments.format == "pylock", arguments.output not in (None, Path("-"))
     first = (
@@ -47,7 +48,9 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         sys.stdout.flush()
     if names := tuple(package.name for part in export.parts[1:] for package in part.packages):
         message = f"pip cannot install {', '.join(names)} from one file with the rest, so this text lacks it"
-        findings.append(Finding("not-exported", "warning", names, message, "Pass -o to get every file."))
+        findings.append(
+            Finding(finding_ids.NOT_EXPORTED, "warning", names, message, "Pass -o to get every file.")
+        )
     report.add(findings, sys.stderr)
 
 
@@ -59,7 +62,7 @@ def _refuse_to_overwrite(path: Path) -> None:
     """The usual name for an export is also that of the project's own list."""
     if path.exists() and not (_is_an_export(path) or (path.is_file() and path.stat().st_size == 0)):
         raise UsageError(
-            f"{shown(path)} exists and is not an export, so it is left alone", "Name another file."
+            f"{display_path(path)} exists and is not an export, so it is left alone", "Name another file."
         )
 
 
@@ -70,8 +73,8 @@ def _write(report: Report, export: Export, texts: dict[Path, str]) -> None:
         elif _is_an_export(path):
             path.unlink()
     commands = export.commands(export.root)
-    report.data.update(files=[shown(path) for path in texts], commands=commands)
-    report.say(f"Wrote {' and '.join(map(shown, texts))}. To install, in the project's folder:")
+    report.data.update(files=[display_path(path) for path in texts], commands=commands)
+    report.say(f"Wrote {' and '.join(map(display_path, texts))}. To install, in the project's folder:")
     report.say(*(f"  {command}" for command in commands))
 
 
@@ -80,18 +83,20 @@ def _wrong_name(path: Path, as_pylock: bool) -> Iterator[Finding]:
     if as_pylock != (words[0] == "pylock" and words[-1] == "toml" and len(words) <= 3):
         message = f"pip and uv tell the format by the file's name, and will misread {path.name}"
         fix = "Name it pylock.toml or pylock.NAME.toml." if as_pylock else "End its name in .txt."
-        yield Finding("file-name", "warning", (), message, fix)
+        yield Finding(finding_ids.FILE_NAME, "warning", (), message, fix)
 
 
 def _beyond_packages(lock: Lock, judge: Judge) -> Iterator[Finding]:
     """What `sync` sets up and no list of packages can hold."""
     if lock.zluda:
         message = f"ZLUDA {lock.zluda.version} is no Python package, and without it this torch sees no GPU"
-        yield Finding("not-exported", "warning", ("zluda",), message, "Use `lora-env sync`, or set ZLUDA up.")
+        yield Finding(
+            finding_ids.NOT_EXPORTED, "warning", ("zluda",), message, "Use `lora-env sync`, or set ZLUDA up."
+        )
     stack = judge.stack(lock.builds.get(TORCH))
     for gpu in lock.target.gpus if lock.target.backend == "rocm" else ():
         if stack and (override := judge.borrowed_kernels(gpu, stack.architectures)):
             fix = f"Set HSA_OVERRIDE_GFX_VERSION={override} when you train."
             yield Finding(
-                "gfx-override", "warning", (TORCH,), f"the {gpu.name} runs a sibling's kernels", fix
+                finding_ids.GFX_OVERRIDE, "warning", (TORCH,), f"the {gpu.name} runs a sibling's kernels", fix
             )

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 
+from lora_env import finding_ids
 from lora_env.cli.context import Context, target_flags
 from lora_env.cli.report import Report
 from lora_env.errors import UsageError
@@ -48,7 +49,9 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     text, found, others = first_settings(context.root, spec, layout.name if layout else "", targets)
     if others:
         message = f"these lists are not used, since nothing says what they are for: {', '.join(others)}"
-        findings.append(Finding("lists-unused", "note", (), message, f"Name those that you need in {NAME}."))
+        findings.append(
+            Finding(finding_ids.LISTS_UNUSED, "note", (), message, f"Name those that you need in {NAME}.")
+        )
     write_atomically(path, text.encode())
     report.data.update(path=NAME, found=found)
     report.say(

@@ -10,10 +10,11 @@ from pathlib import Path
 from packaging.utils import InvalidName, canonicalize_name
 from packaging.version import Version
 
-from lora_env.cli.context import Context, shown, target_flags
+from lora_env import finding_ids
+from lora_env.cli.context import Context, target_flags
 from lora_env.cli.report import Report
 from lora_env.errors import LoraEnvError, UsageError
-from lora_env.files import relative_to, shipped
+from lora_env.files import display_path, relative_to, shipped
 from lora_env.findings import Finding
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
 from lora_env.lockfile.model import Lock
@@ -220,7 +221,13 @@ def lock_for(
             written.append((_save(context, folder, inputs, one, result, write), result.lock))
     locked = {name for _, lock in written for name in (*lock.builds, "zluda")}
     for name in sorted(upgrade_packages - locked) if written else ():
-        report.add([Finding("not-locked", "warning", (name,), f"-P names {name}, which is not in the lock")])
+        report.add(
+            [
+                Finding(
+                    finding_ids.NOT_LOCKED, "warning", (name,), f"-P names {name}, which is not in the lock"
+                )
+            ]
+        )
     return written
 
 
@@ -254,7 +261,7 @@ def _save(
         ("backend", f"{lock.target.backend}: {one.why_backend}"),
         *summary.rows(lock, context.matrix, outcome.why),
     ]
-    report.say(f"{verb} {shown(path)} ({counted(len(lock.packages), 'package')})")
+    report.say(f"{verb} {display_path(path)} ({counted(len(lock.packages), 'package')})")
     report.say(*(f"  {label:<9} {text}" for label, text in rows))
     if previous:
         report.say("Changes:" if changed else "No package changed.", *(f"  {line}" for line in changed))

@@ -7,14 +7,15 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from lora_env import finding_ids
 from lora_env.cli import summary
-from lora_env.cli.context import Context, shown
+from lora_env.cli.context import Context
 from lora_env.cli.lock_origin import find_origin, is_shipped, origin_in
 from lora_env.cli.report import Report
 from lora_env.cli.sync_stamp import Stamper
 from lora_env.environment.venvs import Venv
 from lora_env.errors import Refusal, UsageError
-from lora_env.files import shipped
+from lora_env.files import display_path, shipped
 from lora_env.findings import Finding, errors_in
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.plan import Plan
@@ -83,11 +84,12 @@ def _prepare(
     if fit is None:
         return None
     report.data.update(
-        lock=summary.as_json(fit.path, fit.lock), venv=shown(venv.path) if venv else sys.prefix
+        lock=summary.as_json(fit.path, fit.lock), venv=display_path(venv.path) if venv else sys.prefix
     )
     if fit.errors:
         raise Refusal(
-            fit.errors, [f"{shown(fit.path)} is not installed. `lora-env lock` makes one for this machine."]
+            fit.errors,
+            [f"{display_path(fit.path)} is not installed. `lora-env lock` makes one for this machine."],
         )
     origin = origin or origin_in(context.root, fit.path, fit.lock)
     stale = origin.findings(context.matrix, locked=arguments.locked)
@@ -165,7 +167,9 @@ def _choose(
     if fits and not fits[0].errors:
         if venv and selector.python not in ("", python := fits[0].lock.target.python):
             message = f"the settings name Python {selector.python}, but the lock that fits is for {python}"
-            fits[0].findings.append(Finding("python-changed", "warning", (), message, "Run `lora-env lock`."))
+            fits[0].findings.append(
+                Finding(finding_ids.PYTHON_CHANGED, "warning", (), message, "Run `lora-env lock`.")
+            )
         return fits[0]
 
     # A lock's own -r files are the project's list; packages typed on a command line are not.
@@ -181,7 +185,9 @@ def _choose(
     if arguments.locked or wheels or (preset_only and any(recipe.packages for recipe in recipes)):
         others = [selector.fit(path, lock) for path, lock in folder.locks.items()]
         reasons = fits[0].errors if fits else [error for other in others[:1] for error in other.errors]
-        missing = Finding("no-lock", "error", (), f"no lock fits {machine}", "Run `lora-env lock` for it.")
+        missing = Finding(
+            finding_ids.NO_LOCK, "error", (), f"no lock fits {machine}", "Run `lora-env lock` for it."
+        )
         raise Refusal([*reasons, missing])
 
     from lora_env.cli.commands.lock import inputs_for, lock_for
@@ -199,13 +205,20 @@ def _choose(
         context, replace(recipe, no_build=recipe.no_build or arguments.no_build), target.target
     )
     report.add(
-        [Finding("no-lock", "note", (), f"no lock fits {machine}, so {inputs.description} is locked for it")]
+        [
+            Finding(
+                finding_ids.NO_LOCK,
+                "note",
+                (),
+                f"no lock fits {machine}, so {inputs.description} is locked for it",
+            )
+        ]
     )
     installed = None if venv else Reused(None).versions(context, target.target)
     written = lock_for(context, folder, [(target, inputs)], installed=installed, write=not arguments.dry_run)
     if not written and selector.named is None and len(selector.gpus) > 1:
         message = f"one lock was asked to serve the {target.target.gpu_names}"
-        report.add([Finding("no-lock", "note", (), message, ONE_CARD)])
+        report.add([Finding(finding_ids.NO_LOCK, "note", (), message, ONE_CARD)])
     return selector.fit(*written[0]) if written else None
 
 
@@ -218,7 +231,7 @@ def _backend_for(context: Context, selector: Selector) -> str:
 
 def _tell(report: Report, fit: LockMatch, synced: SyncResult, *, dry_run: bool) -> None:
     plan, where = synced.plan, report.data["venv"]
-    lock = fit.path.name if is_shipped(fit.path) else shown(fit.path)
+    lock = fit.path.name if is_shipped(fit.path) else display_path(fit.path)
     report.data.update(
         changed=synced.changed,
         installed={package.name: str(package.version) for package in plan.install},

@@ -14,6 +14,7 @@ from packaging.requirements import Requirement
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.curate.derive.plan import Plan
 from lora_env.distributions.binaries import fatbin, readers
 from lora_env.distributions.binaries.readers import READERS, Facts, Wheel
@@ -105,7 +106,7 @@ def read_build(
             raise OutsideError(
                 f"{file.name} does not say what it was built for in the way of earlier releases: {error}",
                 "Upgrade lora-env, or write its row by hand.",
-                id="unreadable-wheel",
+                id=finding_ids.UNREADABLE_WHEEL,
             ) from None
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 from packaging.requirements import InvalidRequirement, Requirement
 
+from lora_env import finding_ids
 from lora_env.curate.derive.builds import Published, WheelReader, in_parallel
 from lora_env.curate.derive.cells import could_suit, suits
 from lora_env.distributions.metadata import parse_metadata, repair_specifiers, wheel_metadata_text
@@ -118,13 +119,15 @@ class FlavourIndex(Struct):
             if file.sha256 and recorded.get(file.name, file.sha256) != file.sha256:
                 message = f"{self.index} gives another sha256 for {file.name} than the one that was recorded"
                 fix = "Find out why before you commit the new one."
-                self.findings.append(Finding("hash-changed", "warning", (one.package,), message, fix))
+                self.findings.append(
+                    Finding(finding_ids.HASH_CHANGED, "warning", (one.package,), message, fix)
+                )
             if sha256 := file.sha256 or recorded.get(file.name):
                 yield file.name, sha256
             else:
                 message = f"{self.index} gives no hash for {file.name}, so it is not recorded"
                 fix = "Pass --hash-missing to download and hash it."
-                self.findings.append(Finding("no-hash", "note", (one.package,), message, fix))
+                self.findings.append(Finding(finding_ids.NO_HASH, "note", (one.package,), message, fix))
 
     def requires(self, one: Published) -> list[str]:
         """What holds on this platform. A record serves every Python, so their differences become markers."""
@@ -161,5 +164,5 @@ class FlavourIndex(Struct):
                 raise OutsideError(
                     f"{file.name} has a dependency that cannot be read: {line}",
                     "Write its record by hand.",
-                    id="unreadable-wheel",
+                    id=finding_ids.UNREADABLE_WHEEL,
                 ) from None

@@ -9,6 +9,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.curate.derive.cells import CellMaker, Row
 from lora_env.curate.derive.plan import Plan
 from lora_env.findings import Finding
@@ -43,7 +44,7 @@ class StackMaker:
             return None
         message = f"{row.id} has no row, since its wheel does not say which GPUs it is for"
         fix = f"Add a [[flavour]] entry for {row.flavour}, with its source, to sources/plan.toml."
-        return Finding("no-architectures", "warning", (TORCH,), message, fix)
+        return Finding(finding_ids.NO_ARCHITECTURES, "warning", (TORCH,), message, fix)
 
     def stack(self, row: Row) -> Stack:
         os = row.platform.partition("-")[0]

@@ -8,6 +8,7 @@ from collections.abc import Mapping
 from typing import Any, TypeVar
 
 from lora_env.curate.lint.faults import MALFORMED, NO_SOURCE, UNKNOWN_KEY, Fault, Place
+from lora_env.finding_ids import FindingId
 from lora_env.tables import Table
 from lora_env.values import replace
 
@@ -25,7 +26,7 @@ class CollectingTable(Table):
         self._skipped = skipped
         self._reported: set[str] = set()
 
-    def _note(self, id: str, key: str, problem: str, fix: str) -> None:
+    def _note(self, id: FindingId, key: str, problem: str, fix: str) -> None:
         if key not in self._reported:
             self._reported.add(key)
             self._faults.append(self.place.fault(id, key, problem, fix))

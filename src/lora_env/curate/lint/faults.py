@@ -5,18 +5,20 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
+from lora_env import finding_ids
+from lora_env.finding_ids import FindingId
 from lora_env.findings import Severity
 from lora_env.values import Struct, replace
 
-MALFORMED = "matrix-malformed"
-UNKNOWN_KEY = "matrix-unknown-key"
-UNREAD = "matrix-unread"
-DUPLICATE = "matrix-duplicate"
-OVERLAP = "matrix-overlap"
-CONTRADICTION = "matrix-contradiction"
-NO_SOURCE = "matrix-no-source"
-EXAMPLE = "matrix-example"
-SLOW_PATTERN = "matrix-slow-pattern"
+MALFORMED = finding_ids.MATRIX_MALFORMED
+UNKNOWN_KEY = finding_ids.MATRIX_UNKNOWN_KEY
+UNREAD = finding_ids.MATRIX_UNREAD
+DUPLICATE = finding_ids.MATRIX_DUPLICATE
+OVERLAP = finding_ids.MATRIX_OVERLAP
+CONTRADICTION = finding_ids.MATRIX_CONTRADICTION
+NO_SOURCE = finding_ids.MATRIX_NO_SOURCE
+EXAMPLE = finding_ids.MATRIX_EXAMPLE
+SLOW_PATTERN = finding_ids.MATRIX_SLOW_PATTERN
 
 
 class Place(Struct, frozen=True):
@@ -30,7 +32,7 @@ class Place(Struct, frozen=True):
     def inside(self, *keys: str) -> Place:
         return replace(self, within=(*self.within, *keys))
 
-    def fault(self, id: str, key: str, problem: str, fix: str, severity: Severity = "error") -> Fault:
+    def fault(self, id: FindingId, key: str, problem: str, fix: str, severity: Severity = "error") -> Fault:
         return Fault(id, severity, self, key, problem, fix)
 
     @property
@@ -42,7 +44,7 @@ class Place(Struct, frozen=True):
 
 
 class Fault(Struct, frozen=True):
-    id: str
+    id: FindingId
     severity: Severity
     place: Place
     key: str

@@ -16,6 +16,7 @@ from typing import Any
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.curate.write.editing import Data, RowFile
 from lora_env.errors import LoraEnvError, OutsideError, Refusal
 from lora_env.findings import Finding
@@ -78,10 +79,12 @@ class Installation(Struct, frozen=True, kw_only=True):
             (lock,) = self._command(folder, "lock", *wanted, *backend, "--python", self.python)["locks"]
             if lock["stack"] != stack.id:
                 message = f"its own packages lock as {lock['stack'] or 'no stack'}"
-                raise Refusal([Finding("false-cell", "error", (TORCH,), message, "Correct the row.")])
+                raise Refusal(
+                    [Finding(finding_ids.FALSE_CELL, "error", (TORCH,), message, "Correct the row.")]
+                )
             self._command(folder, "sync", lock["path"], "--no-import-test")
             checked = self._command(folder, "check", "--venv", ".venv", "--run", *backend)
-        if absent := [finding for finding in _findings(checked) if finding.id == "import-failed"]:
+        if absent := [finding for finding in _findings(checked) if finding.id == finding_ids.IMPORT_FAILED]:
             raise Refusal(Finding(f.id, "error", f.packages, f.message, f.fix) for f in absent)
         return self._entry(checked)
 

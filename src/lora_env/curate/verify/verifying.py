@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.curate.derive.builds import Published, WheelReader, in_parallel
 from lora_env.curate.derive.cells import Row, suits
 from lora_env.curate.derive.flavour_index import FlavourIndex, on_index
@@ -84,7 +85,7 @@ class Verifier:
         if fresh is None:
             message = f"{subject} has no such wheel, or it has been yanked"
             fix = "Delete the entry, then run `lora-env matrix add --refresh`."
-            yield Finding("false-build", "error", (build.package,), message, fix)
+            yield Finding(finding_ids.FALSE_BUILD, "error", (build.package,), message, fix)
             return
         stated, read = dict(build.data), dict(fresh.data)
         if not self._reader.kernels:
@@ -96,7 +97,9 @@ class Verifier:
             if stated.get(key) != read.get(key) and key != "wheel" and not (key == "pythons" and grown):
                 message = f"{subject}: `{key}` is {_shown(stated.get(key))}, and the wheel gives "
                 fix = "Delete the entry, then run `lora-env matrix add --new`."
-                yield Finding("false-build", "error", (build.package,), message + _shown(read.get(key)), fix)
+                yield Finding(
+                    finding_ids.FALSE_BUILD, "error", (build.package,), message + _shown(read.get(key)), fix
+                )
 
     def records(self, stacks: Sequence[Stack] | None) -> list[Finding]:
         """The records of these stacks' packages, or with None all of them, where the index answers."""
@@ -120,7 +123,11 @@ class Verifier:
             if file not in files or files[file].sha256 not in (None, sha256):
                 problem = "has another sha256 on" if file in files else "is not on"
                 yield Finding(
-                    "false-record", "error", (name,), f"{where}: {file} {problem} {record.index}", fix
+                    finding_ids.FALSE_RECORD,
+                    "error",
+                    (name,),
+                    f"{where}: {file} {problem} {record.index}",
+                    fix,
                 )
         if record.build:
             found = on_index(self._reader, record.index, name, flavour)
@@ -134,13 +141,13 @@ class Verifier:
                     message = (
                         f"{where}: `requires` of {name} {record.version} differs from the wheel's in {odd[0]}"
                     )
-                    yield Finding("false-record", "error", (name,), message, fix)
+                    yield Finding(finding_ids.FALSE_RECORD, "error", (name,), message, fix)
 
     def stack(self, stack: Stack) -> list[Finding]:
         derived = self._maker.rows.get(stack.id)
         false = dict(Claims(self._maker.matrix, self._reader, stack, derived, self.answers).false())
         findings = [
-            Finding("false-cell", "error", (), f"{stack.id}: `{key}` {problem}", "Correct the row.")
+            Finding(finding_ids.FALSE_CELL, "error", (), f"{stack.id}: `{key}` {problem}", "Correct the row.")
             for key, problem in false.items()
         ]
         if "generated" in stack.data and not false:
@@ -156,12 +163,12 @@ class Verifier:
         )
         if derived is None:
             message = f"{stack.id} is marked `generated`, and no build or entry of the plan gives it"
-            yield Finding("false-cell", "error", (), message, fix)
+            yield Finding(finding_ids.FALSE_CELL, "error", (), message, fix)
             return
         new = self._maker.stack(derived)
         for key in differing(stack, new):
             message = f"{stack.id}: `{key}` is {_shown(stack.data.get(key))}, and its sources give "
-            yield Finding("false-cell", "error", (), message + _shown(new.data.get(key)), fix)
+            yield Finding(finding_ids.FALSE_CELL, "error", (), message + _shown(new.data.get(key)), fix)
 
 
 def _names(stack: Stack, record: Record) -> bool:

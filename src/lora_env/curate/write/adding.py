@@ -7,6 +7,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.curate.derive.builds import Published, WheelReader
 from lora_env.curate.derive.cells import Row
 from lora_env.curate.derive.plan import Plan
@@ -125,7 +126,9 @@ class Addition(Struct):
                 f"{old.id} was written or edited by hand, so it is left; it differs in {', '.join(keys)}"
             )
             self.findings.append(
-                Finding("row-kept", "warning", (), message, "Delete the row to have it written again.")
+                Finding(
+                    finding_ids.ROW_KEPT, "warning", (), message, "Delete the row to have it written again."
+                )
             )
 
     def _note(self, verb: str, old: Stack | None, new: Stack, path: Path) -> None:
@@ -133,7 +136,7 @@ class Addition(Struct):
         if old and old.runs and old.digest != new.digest:
             message = f"{old.id} has changed, so it is no longer `{old.evidence}`"
             fix = f"Run `lora-env matrix verify --install {old.id}`."
-            self.findings.append(Finding("evidence-dropped", "note", (), message, fix))
+            self.findings.append(Finding(finding_ids.EVIDENCE_DROPPED, "note", (), message, fix))
 
     def _stack_file(self, path: Path) -> RowFile:
         return self._file(path, "stack", _STACKS_HEAD, _id)

@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.curate.derive.builds import Published, WheelReader, in_parallel
 from lora_env.curate.derive.flavour_index import FlavourIndex
 from lora_env.curate.derive.stacks import REFERENCE, StackMaker
@@ -73,7 +74,7 @@ class UnlistedReleases:
         try:
             return self._reader.read(one)
         except OutsideError as error:
-            if error.findings[0].id != "unreadable-wheel":
+            if error.findings[0].id != finding_ids.UNREADABLE_WHEEL:
                 raise
             self.findings += [replace(finding, severity="warning") for finding in error.findings]
             return None

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.matrix.catalog import Catalog
 from lora_env.values import Struct, field
@@ -65,9 +66,9 @@ def try_imports(
             fix = (
                 f"Install {name} again, as `lora-env sync --reinstall` does." if "deleted" in answer else _FIX
             )
-            imports.findings.append(Finding("import-failed", "error", (name,), message, fix))
+            imports.findings.append(Finding(finding_ids.IMPORT_FAILED, "error", (name,), message, fix))
         else:
             imports.findings.append(
-                Finding("import-failed", "warning", (name,), f"{name} holds no module of its name")
+                Finding(finding_ids.IMPORT_FAILED, "warning", (name,), f"{name} holds no module of its name")
             )
     return imports

@@ -11,6 +11,7 @@ from pathlib import Path
 
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.environment.probes import in_venv
 from lora_env.environment.probes.import_test import try_imports
 from lora_env.findings import Finding
@@ -21,15 +22,15 @@ from lora_env.values import Struct
 
 # Each step's name in steps.py, the packages that it needs, what it is, and the finding if it fails.
 _STEPS = (
-    ("nms", ("torchvision", TORCH), "torchvision.ops.nms", "torch-mismatch"),
-    ("numpy", ("numpy", TORCH), "arrays to and from NumPy", "numpy-abi"),
-    ("lora", (TORCH,), "a LoRA training step", "run-failed"),
-    ("attention", ("xformers", TORCH), "xformers attention", "run-failed"),
-    ("triton", ("triton", TORCH), "a triton kernel", "triton-mismatch"),
-    ("8-bit", ("bitsandbytes", TORCH), "an 8-bit optimizer step", "bitsandbytes-binary"),
-    ("dot-fp32", (TORCH,), "an fp32 dot product", "run-failed"),
-    ("dot-bf16", (TORCH,), "a bf16 dot product", "run-failed"),
-    ("jax", ("jax",), "a jax operation", "run-failed"),
+    ("nms", ("torchvision", TORCH), "torchvision.ops.nms", finding_ids.TORCH_MISMATCH),
+    ("numpy", ("numpy", TORCH), "arrays to and from NumPy", finding_ids.NUMPY_ABI),
+    ("lora", (TORCH,), "a LoRA training step", finding_ids.RUN_FAILED),
+    ("attention", ("xformers", TORCH), "xformers attention", finding_ids.RUN_FAILED),
+    ("triton", ("triton", TORCH), "a triton kernel", finding_ids.TRITON_MISMATCH),
+    ("8-bit", ("bitsandbytes", TORCH), "an 8-bit optimizer step", finding_ids.BITSANDBYTES_BINARY),
+    ("dot-fp32", (TORCH,), "an fp32 dot product", finding_ids.RUN_FAILED),
+    ("dot-bf16", (TORCH,), "a bf16 dot product", finding_ids.RUN_FAILED),
+    ("jax", ("jax",), "a jax operation", finding_ids.RUN_FAILED),
 )
 
 
@@ -70,7 +71,11 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
             message = f"torch does not see the {self.target.gpu_names}, so the steps ran on the CPU"
             findings.append(
                 Finding(
-                    "gpu-not-seen", "error", (TORCH,), message, "Check torch's build and the GPU's driver."
+                    finding_ids.GPU_NOT_SEEN,
+                    "error",
+                    (TORCH,),
+                    message,
+                    "Check torch's build and the GPU's driver.",
                 )
             )
         return steps, findings
@@ -90,9 +95,9 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
                 yield step, None
                 continue
             if self.target.backend == "zluda" and "NOT_SUPPORTED" in step.detail:
-                fault = "zluda-unsupported"
+                fault = finding_ids.ZLUDA_UNSUPPORTED
             elif "no kernel image" in step.detail or "invalid device function" in step.detail:
-                fault = "gpu-unsupported"
+                fault = finding_ids.GPU_UNSUPPORTED
             fix = "If `lora-env check` finds a fault, mend that first."
             yield step, Finding(fault, "error", packages, f"{name} failed: {step.detail}", fix)
 

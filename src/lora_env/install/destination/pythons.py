@@ -8,7 +8,7 @@ import sys
 import sysconfig
 from pathlib import Path
 
-from lora_env import uv
+from lora_env import finding_ids, uv
 from lora_env.environment.venvs import Venv
 from lora_env.errors import OutsideError
 from lora_env.machine.host import host_python
@@ -56,5 +56,5 @@ def create_venv(venv: Venv, python: str, prompt: str, scratch: Path, *, offline:
             f"the lock needs Python {python}, which is not installed and could not be downloaded",
             f"Install Python {python} from python.org, with pyenv or with your package manager, "
             f"or lock for the one you have by passing `--python {host_python()}` to `lora-env lock`.",
-            id="python-missing",
+            id=finding_ids.PYTHON_MISSING,
         )

@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.environment.venvs import Venv
 from lora_env.errors import OutsideError
 from lora_env.files import cache_dir, write_atomically
@@ -81,7 +82,9 @@ def staged(venv: Venv) -> Iterator[Venv]:
     stage = Venv(_beside(venv, "new"))
     if stage.path.exists():
         fix = "Close every program that runs from it, or delete it."
-        raise OutsideError(f"{stage.path}, which an earlier sync left, cannot be removed", fix, id="disk")
+        raise OutsideError(
+            f"{stage.path}, which an earlier sync left, cannot be removed", fix, id=finding_ids.DISK
+        )
     stage.path.mkdir(parents=True)
     try:
         yield stage
@@ -95,7 +98,9 @@ def link_tree(source: Path, destination: Path) -> None:
         shutil.copytree(source, destination, symlinks=True, copy_function=link_or_copy, dirs_exist_ok=True)
     except shutil.Error as errors:
         message = f"cannot copy {source}: {errors.args[0][0][2]}"
-        raise OutsideError(message, "Check its permissions and the free space.", id="disk") from None
+        raise OutsideError(
+            message, "Check its permissions and the free space.", id=finding_ids.DISK
+        ) from None
 
 
 def clone(venv: Venv, stage: Venv) -> None:

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.environment.venvs import Installed, Venv, installed_in
 from lora_env.files import write_atomically
 from lora_env.findings import Finding
@@ -84,7 +85,7 @@ def carry_over(venv: Venv, stage: Venv) -> list[Finding]:
         return []
     listed = ", ".join(displaced[:5]) + (f" and {len(displaced) - 5} more" if len(displaced) > 5 else "")
     message = f"the new venv has files of its own in the place of your {listed}"
-    return [Finding("files-moved", "warning", (), message, f"Yours are in {venv.path / _ASIDE}.")]
+    return [Finding(finding_ids.FILES_MOVED, "warning", (), message, f"Yours are in {venv.path / _ASIDE}.")]
 
 
 def _same(source: Path, destination: Path) -> bool:

@@ -13,7 +13,7 @@ from pathlib import Path
 from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
-from lora_env import uv
+from lora_env import finding_ids, uv
 from lora_env.errors import OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.index.client import download
@@ -147,7 +147,7 @@ class Download(Struct):
                 f"the build script of {package.name} does not run here, so the folder may lack a tool of its"
             )
             fix = "Try `lora-env sync --wheels` before you rely on the folder."
-            self.findings.append(Finding("source-build", "warning", (package.name,), message, fix))
+            self.findings.append(Finding(finding_ids.SOURCE_BUILD, "warning", (package.name,), message, fix))
         self._tools([*declared_needs(project), *(asked or ())], (), purpose, scratch)
 
     def _tools(
@@ -173,7 +173,9 @@ class Download(Struct):
             env={**self._index, "MACOSX_DEPLOYMENT_TARGET": ".".join(map(str, MACOS))},
         )
         if done.returncode and not is_vital:
-            self.findings.append(Finding("no-wheel", "note", (), f"the folder lacks what {purpose} needs"))
+            self.findings.append(
+                Finding(finding_ids.NO_WHEEL, "note", (), f"the folder lacks what {purpose} needs")
+            )
         elif done.returncode:
             raise OutsideError(
                 f"the wheels that {purpose} needs cannot be found for {target.platform}",
@@ -205,5 +207,7 @@ class Download(Struct):
             message = (
                 f"{purpose} needs {name} {version}, of which {self.sources.default.url} has no fitting wheel"
             )
-            raise OutsideError(message, "Pass --index-url with an index that has it.", id="file-gone")
+            raise OutsideError(
+                message, "Pass --index-url with an index that has it.", id=finding_ids.FILE_GONE
+            )
         return min(fitting, key=lambda pair: pair[0])[1]

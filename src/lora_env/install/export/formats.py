@@ -9,6 +9,7 @@ from urllib.parse import quote
 
 import tomlkit
 
+from lora_env import finding_ids
 from lora_env.credentials import redacted
 from lora_env.errors import OutsideError
 from lora_env.files import path_of, relative_to
@@ -104,14 +105,14 @@ class Export(Struct):
             return find_file(sources, package)
         except OutsideError as error:
             other = self.catalog.indexes.get(package.source.partition("/")[0])
-            if error.findings[0].id != "network" or not (other and other.folder_per_flavour):
+            if error.findings[0].id != finding_ids.NETWORK or not (other and other.folder_per_flavour):
                 raise
         # PyTorch keeps a file in its flavour's folder, except triton, which the flavours share above them.
         is_shared = self.catalog.package(package.name).column == "triton"
         name, index = package.files[0].name, sources.index(package.source).url
         file = File(name, index, f"{'../' if is_shared else ''}{quote(name)}")
         message = f"{index} does not answer, so {name} is given its usual address there, unchecked"
-        self.findings.append(Finding("unverified", "warning", (package.name,), message))
+        self.findings.append(Finding(finding_ids.UNVERIFIED, "warning", (package.name,), message))
         return file
 
     def _public(self, package: LockedPackage, url: str) -> str:
@@ -120,14 +121,14 @@ class Export(Struct):
         if "${" in package.source or "=hidden" in package.source:
             message = f"the address of {package.files[0].name} needs a secret, which is left out"
             fix = "Put it into the exported file, or use `lora-env download`."
-            self.findings.append(Finding("not-exported", "warning", (package.name,), message, fix))
+            self.findings.append(Finding(finding_ids.NOT_EXPORTED, "warning", (package.name,), message, fix))
         if package.source.startswith("url:") and "://" in package.source:
             return package.source.removeprefix("url:")
         if "?" not in url:
             return redacted(url)
         message = f"the address of {package.files[0].name} has a query, which may be a key and is left out"
         fix = "If the file cannot be had without it, use `lora-env download`."
-        self.findings.append(Finding("not-exported", "warning", (package.name,), message, fix))
+        self.findings.append(Finding(finding_ids.NOT_EXPORTED, "warning", (package.name,), message, fix))
         return redacted(url.partition("?")[0])
 
     def _pylock(self, packages: Sequence[LockedPackage], urls: Mapping[str, str]) -> str:

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.findings import Finding, Severity
 from lora_env.matrix.gpus import GpuTable
 
@@ -26,7 +27,7 @@ def installed_sdks(default_folder: str) -> dict[str, Path]:
 def missing_sdk(wanted: Sequence[str], found: Sequence[str], severity: Severity) -> Finding:
     have = f"only {' and '.join(sorted(found))} is installed" if found else "none is installed"
     return Finding(
-        "hip-sdk-missing",
+        finding_ids.HIP_SDK_MISSING,
         severity,
         ("zluda",),
         f"this ZLUDA needs AMD's HIP SDK {' or '.join(wanted)}, and {have}",

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lora_env import finding_ids
 from lora_env.environment.venvs import Venv
 from lora_env.findings import Finding
 from lora_env.install.destination.startup import hook_files, installed_hook
@@ -32,14 +33,14 @@ def gpu_setup(lock: Lock, judge: Judge, *, gpu_is_here: bool) -> GpuSetup:
         message = f"the venv sets HSA_OVERRIDE_GFX_VERSION={override} for the {judge.target.gpu_names}"
         return GpuSetup(
             hook_files({"HSA_OVERRIDE_GFX_VERSION": override}, None),
-            findings=[Finding("gfx-override", "note", (TORCH,), message)],
+            findings=[Finding(finding_ids.GFX_OVERRIDE, "note", (TORCH,), message)],
         )
     if len(overrides) > 1:
         message = (
             "only some of these GPUs need HSA_OVERRIDE_GFX_VERSION, and it applies to all, so it is not set"
         )
         fix = "Pass --gpu with the card that you train on."
-        return GpuSetup(findings=[Finding("gfx-override", "warning", (TORCH,), message, fix)])
+        return GpuSetup(findings=[Finding(finding_ids.GFX_OVERRIDE, "warning", (TORCH,), message, fix)])
     return GpuSetup()
 
 

@@ -12,6 +12,7 @@ from collections.abc import Callable
 from pathlib import Path, PurePosixPath
 from typing import Any
 
+from lora_env import finding_ids
 from lora_env.environment.venvs import Venv
 from lora_env.errors import OutsideError, Refusal
 from lora_env.files import cache_dir, write_atomically
@@ -85,7 +86,7 @@ def fetch(
         if expected and actual != expected:
             message = f"{locked.asset} of ZLUDA {locked.version} has sha256 {actual}, not {expected}"
             fix = f"Find out why it changed. The hash of a first download is held in {first_hash}."
-            raise Refusal([Finding("hash-mismatch", "error", ("zluda",), message, fix)])
+            raise Refusal([Finding(finding_ids.HASH_MISMATCH, "error", ("zluda",), message, fix)])
         if not zipfile.is_zipfile(partial):
             raise OutsideError(
                 f"what was downloaded as {locked.asset} is not a zip archive", "Try again later."
@@ -97,7 +98,7 @@ def fetch(
         return archive, []
     write_atomically(first_hash, actual.encode())
     message = f"ZLUDA publishes no checksum; this download's ({actual}) is held from now on"
-    return archive, [Finding("unverified", "warning", ("zluda",), message, "")]
+    return archive, [Finding(finding_ids.UNVERIFIED, "warning", ("zluda",), message, "")]
 
 
 def unpack(zluda: Zluda, archive: Path, venv: Venv) -> None:

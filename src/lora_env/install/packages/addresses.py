@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
+from lora_env import finding_ids
 from lora_env.errors import OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.index.pages import File
@@ -22,14 +23,14 @@ def find_file(sources: Sources, package: LockedPackage) -> File:
         raise OutsideError(
             f"{index.url} does not have {locked.name}",
             f"Use the index that the lock was made with, or run `lora-env lock -P {package.name}`.",
-            id="file-gone",
+            id=finding_ids.FILE_GONE,
         )
     file = next((file for file in listed if file.sha256 in (None, locked.sha256)), None)
     if file is None:
         raise other_file(package, index.url)
     if index.url.startswith("http") and not file.url.startswith(("http://", "https://")):
         raise OutsideError(
-            f"{index.url} links {locked.name} to {file.url}", "Use another index.", id="network"
+            f"{index.url} links {locked.name} to {file.url}", "Use another index.", id=finding_ids.NETWORK
         )
     return replace(file, sha256=locked.sha256, size=locked.size or file.size)
 
@@ -39,7 +40,7 @@ def other_file(package: LockedPackage, where: str) -> Refusal:
         f"{package.files[0].name} on {where} is not the file that was locked: its sha256 or size differs"
     )
     fix = f"Find out why it changed. If you trust it, run `lora-env lock -P {package.name}`."
-    return Refusal([Finding("hash-mismatch", "error", (package.name,), message, fix)])
+    return Refusal([Finding(finding_ids.HASH_MISMATCH, "error", (package.name,), message, fix)])
 
 
 def find_files(

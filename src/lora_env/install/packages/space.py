@@ -8,6 +8,7 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.errors import OutsideError
 from lora_env.files import cache_dir
 from lora_env.text import size_in_words
@@ -54,5 +55,5 @@ def require_room(needs: Iterable[tuple[Path, float]], advice: str = "") -> None:
             raise OutsideError(
                 f"about {size_in_words(int(size))} is needed in {folder}, whose disk has {free} free",
                 f"Free some space{advice}. To try anyway, set {VARIABLE}=1.",
-                id="disk",
+                id=finding_ids.DISK,
             )

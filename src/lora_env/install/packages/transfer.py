@@ -8,6 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from lora_env import finding_ids
 from lora_env.errors import OutsideError
 from lora_env.files import path_of
 from lora_env.index.http import Http
@@ -44,7 +45,9 @@ def _complete(http: Http, file: File, partial: Path) -> None:
             first = next(blocks, b"")
             if response.status_code == 200 and first.lstrip().startswith(b"<"):
                 message = f"a web page came in the place of {file.name}"
-                raise OutsideError(message, "Sign in to the network, or check the proxy.", id="network")
+                raise OutsideError(
+                    message, "Sign in to the network, or check the proxy.", id=finding_ids.NETWORK
+                )
             with partial.open("ab" if response.status_code == 206 else "wb") as output:
                 output.write(first)
                 while output.tell() <= (file.size or LARGEST) and (block := next(blocks, b"")):

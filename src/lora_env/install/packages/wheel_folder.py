@@ -10,6 +10,7 @@ from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.errors import OutsideError, Refusal
 from lora_env.files import write_atomically
 from lora_env.findings import Finding
@@ -110,7 +111,7 @@ class WheelFolder:
 
         wrong = list(wrong)
         if missing := [path for path in wrong if not path.is_file()]:
-            raise OutsideError(f"{self.path} lacks {listed(missing)}", _FILL, id="file-gone")
+            raise OutsideError(f"{self.path} lacks {listed(missing)}", _FILL, id=finding_ids.FILE_GONE)
         if wrong:
             message = f"the sha256 of {listed(wrong)} in {self.path} is not the one that it should be"
-            raise Refusal([Finding("hash-mismatch", "error", (), message, _FILL)])
+            raise Refusal([Finding(finding_ids.HASH_MISMATCH, "error", (), message, _FILL)])

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.install.packages.installer import is_wheel, source_in_words
 from lora_env.install.selection import LockMatch
@@ -22,7 +23,7 @@ def against_building(
         for package in sources:
             message = f"{package.name} must be built from {source_in_words(package)}, which runs its code"
             fix = "Drop --no-build if you trust it, or lock a release that has a wheel."
-            yield Finding("source-build", "error", (package.name,), message, fix)
+            yield Finding(finding_ids.SOURCE_BUILD, "error", (package.name,), message, fix)
         return
     yield from missing_git(sources if needs_git else ())
     if names := tuple(package.name for package in sources if package.builds_with_torch):
@@ -30,4 +31,6 @@ def against_building(
             yield from missing_tools(names, fit.judge.flavour(TORCH, torch))
         else:
             message = f"{', '.join(names)} is built against torch, which the lock does not hold"
-            yield Finding("tool-missing", "error", names, message, "Add torch to the list, and lock again.")
+            yield Finding(
+                finding_ids.TOOL_MISSING, "error", names, message, "Add torch to the list, and lock again."
+            )

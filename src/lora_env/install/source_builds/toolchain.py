@@ -10,6 +10,7 @@ import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.lockfile.model import GIT, LockedPackage
 from lora_env.matrix.flavours import Flavour
@@ -72,14 +73,16 @@ def missing_git(packages: Iterable[LockedPackage]) -> Iterator[Finding]:
     names = tuple(package.name for package in packages if package.source == GIT)
     if names and not shutil.which("git"):
         message = f"git is needed to fetch {', '.join(names)}, and is not on PATH"
-        yield Finding("tool-missing", "error", names, message, "Install git.")
+        yield Finding(finding_ids.TOOL_MISSING, "error", names, message, "Install git.")
 
 
 def missing_tools(names: Sequence[str], flavour: Flavour | None) -> Iterator[Finding]:
     """`flavour` is torch's, or None where nothing is compiled for a GPU."""
     for lack, fix in (*_lacking_compiler(), *(_lacking_gpu_compiler(flavour) if flavour else ())):
         message = f"building {', '.join(names)} against torch needs {lack}"
-        yield Finding("tool-missing", "error", tuple(names), message, f"{fix} Or list a ready-made wheel.")
+        yield Finding(
+            finding_ids.TOOL_MISSING, "error", tuple(names), message, f"{fix} Or list a ready-made wheel."
+        )
 
 
 def architectures(gpus: Iterable[Gpu]) -> dict[str, str]:

@@ -10,6 +10,7 @@ from packaging.requirements import InvalidRequirement, Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import InvalidVersion, Version
 
+from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata
 from lora_env.distributions.source_trees import BuildFailed
 from lora_env.errors import UsageError
@@ -127,7 +128,11 @@ class DirectReader(Struct, frozen=True):
             return any(ranks.of(name) is not None for ranks in both)
 
         if not fits(target.python):
-            fault = "python-unsupported" if any(fits(f"3.{minor}") for minor in range(7, 20)) else "no-wheel"
+            fault = (
+                finding_ids.PYTHON_UNSUPPORTED
+                if any(fits(f"3.{minor}") for minor in range(7, 20))
+                else finding_ids.NO_WHEEL
+            )
             message = f"{name} does not install on {target.platform} with Python {target.python}"
             fix = "List the wheel for this target, or give the line a marker."
             raise Unsatisfied([Finding(fault, "error", (line.name,), message, fix)], [line])

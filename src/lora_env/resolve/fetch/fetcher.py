@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from urllib.parse import urljoin, urlsplit
 
-from lora_env import one_core
+from lora_env import finding_ids, one_core
 from lora_env.distributions.metadata import Metadata
 from lora_env.errors import OutsideError
 from lora_env.index.client import PAGES
@@ -59,7 +59,7 @@ class Fetcher:
                 f"the matrix has no record of the {name} wheel that is needed from {source}, "
                 f"and that index does not answer: {error}",
                 f"Try again online, or name a mirror in {mirror_variable(source.partition('/')[0])}.",
-                id="network",
+                id=finding_ids.NETWORK,
             ) from None
 
     def _releases(self, source: str, name: str) -> list[Release]:

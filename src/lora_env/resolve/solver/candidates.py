@@ -8,7 +8,9 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata, allows_python
+from lora_env.finding_ids import FindingId
 from lora_env.findings import Finding
 from lora_env.index.pages import File
 from lora_env.index.releases import Release
@@ -40,14 +42,17 @@ class Candidate(Struct, frozen=True, kw_only=True, cache_hash=True):
     direct: Direct | None = None
 
 
-def _no(fault: str, name: str, message: str, fix: str) -> Finding:
+def _no(fault: FindingId, name: str, message: str, fix: str) -> Finding:
     return Finding(fault, "error", (name,), message, fix)
 
 
 def gpu_source_refusal(name: str, version: Version, how: str) -> Finding:
     message = f"{name} {version} has no wheel here, and building it would compile a GPU extension{how}"
     return _no(
-        "source-build", name, message, f"Use a version with a wheel, or pass --allow-source-build {name}."
+        finding_ids.SOURCE_BUILD,
+        name,
+        message,
+        f"Use a version with a wheel, or pass --allow-source-build {name}.",
     )
 
 
@@ -101,7 +106,7 @@ class Finder(Struct, frozen=True, kw_only=True):
         for version, release in self._in_order(name, specifier):
             if self.is_late(release) and not (any_age or self.judge.matrix.governs(name)):
                 message = f"{name} {version} is of {release.uploaded[:10]}, after {self.cutoff[:10]}"
-                yield _no("too-new", name, message, "Give --exclude-newer a later date.")
+                yield _no(finding_ids.TOO_NEW, name, message, "Give --exclude-newer a later date.")
             else:
                 yield self._objection(name, version) or self._candidate(name, version, release, specifier)
 
@@ -248,15 +253,18 @@ class Finder(Struct, frozen=True, kw_only=True):
     def _unusable(self, name: str, version: Version, file: File, specifier: SpecifierSet) -> Finding | None:
         if not allows_python(file.requires_python, self.judge.target.python):
             message = f"{name} {version} needs Python {file.requires_python}, not {self.judge.target.python}"
-            return _no("python-unsupported", name, message, "Pass --python, or loosen the bound.")
+            return _no(finding_ids.PYTHON_UNSUPPORTED, name, message, "Pass --python, or loosen the bound.")
         if file.yanked is not None and not (pin_of(specifier) or self._is_kept(name, version)):
             return _no(
-                "yanked", name, f"{name} {version} was yanked", "Use another version, or pin it with ==."
+                finding_ids.YANKED,
+                name,
+                f"{name} {version} was yanked",
+                "Use another version, or pin it with ==.",
             )
         hashes = {digest for line in self.asked.get(name, RootRequirement()).lines for digest in line.hashes}
         if hashes and file.sha256 and file.sha256 not in hashes:
             message = f"{file.name} has none of the hashes that the list gives"
-            return _no("hash-mismatch", name, message, "Check the list's --hash options.")
+            return _no(finding_ids.HASH_MISMATCH, name, message, "Check the list's --hash options.")
         return None
 
     def _from_source(
@@ -285,7 +293,10 @@ class Finder(Struct, frozen=True, kw_only=True):
                 for other in (nearest, *with_wheels)
             ):
                 return _no(
-                    "python-unsupported", name, f"{name} {version} has no wheel", "Use a later version."
+                    finding_ids.PYTHON_UNSUPPORTED,
+                    name,
+                    f"{name} {version} has no wheel",
+                    "Use a later version.",
                 )
         return Candidate(
             name=name,
@@ -307,16 +318,19 @@ class Finder(Struct, frozen=True, kw_only=True):
         if (pythons := self._other_python(release)) and target.python not in pythons:
             message = f"{name} {version} has no wheel for Python {target.python}"
             return _no(
-                "python-unsupported", name, message, f"It has wheels for {', '.join(pythons)}: pass --python."
+                finding_ids.PYTHON_UNSUPPORTED,
+                name,
+                message,
+                f"It has wheels for {', '.join(pythons)}: pass --python.",
             )
         if self.inputs.no_build and release.sdists:
             message = (
                 f"{name} {version} has no wheel for {target.platform}, and --no-build forbids building it"
             )
-            return _no("source-build", name, message, "Use another version, or drop --no-build.")
+            return _no(finding_ids.SOURCE_BUILD, name, message, "Use another version, or drop --no-build.")
         message = f"{name} {version} has no usable file for {target.platform}"
         return _no(
-            "no-wheel",
+            finding_ids.NO_WHEEL,
             name,
             message,
             "Use another version, or give the line a marker such as sys_platform == 'linux'.",

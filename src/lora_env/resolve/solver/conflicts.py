@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from packaging.specifiers import SpecifierSet
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.matrix.judge import TORCH
 from lora_env.project.lines import Line
@@ -77,9 +78,9 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
     outcomes = [] if provider.is_direct(name) else list(finder.outcomes(name, specifier, any_age=any_age))
     reasons = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
     if reasons and len(reasons) == len(outcomes):
-        reason = next((reason for reason in reasons if reason.id != "unverified"), reasons[0])
+        reason = next((reason for reason in reasons if reason.id != finding_ids.UNVERIFIED), reasons[0])
         if name == TORCH and finder.choice:
-            reason = next((r for r in reasons if r.id != "torch-mismatch"), reason)
+            reason = next((r for r in reasons if r.id != finding_ids.TORCH_MISMATCH), reason)
         packages = tuple(dict.fromkeys((*reason.packages, *packages)))
         return Finding(reason.id, "error", packages, f"{reason.message} ({told})", reason.fix)
     if demand := next((need.demand for need, _ in causes if need.demand and need.specifier), None):
@@ -87,9 +88,13 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
             f"no such {name} suits all" + (f" ({told})" if len(newest) > 1 or lines else "")
         )
     if outcomes or provider.is_direct(name) or disjoint(specifier, specifier):
-        fault = "torch-mismatch" if name == TORCH else finder.judge.matrix.catalog.package(name).fault
         fault = (
-            fault if fault in ("torch-mismatch", "triton-mismatch", "cuda-mismatch") else "library-mismatch"
+            finding_ids.TORCH_MISMATCH if name == TORCH else finder.judge.matrix.catalog.package(name).fault
+        )
+        fault = (
+            fault
+            if fault in (finding_ids.TORCH_MISMATCH, finding_ids.TRITON_MISMATCH, finding_ids.CUDA_MISMATCH)
+            else finding_ids.LIBRARY_MISMATCH
         )
         return Finding(
             fault, "error", packages, f"no version of {name} suits all: {told}", "Loosen one of these."
@@ -104,9 +109,17 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
     if not versions:
         message = f"{where} has no package named {name} ({told})"
         return Finding(
-            "not-found", "error", packages, message, "Check the spelling, and the index that is set."
+            finding_ids.NOT_FOUND,
+            "error",
+            packages,
+            message,
+            "Check the spelling, and the index that is set.",
         )
     message = f"{where} has no {name}{specifier} ({told})"
     return Finding(
-        "not-found", "error", packages, message, f"Its newest versions are {', '.join(versions[:5])}."
+        finding_ids.NOT_FOUND,
+        "error",
+        packages,
+        message,
+        f"Its newest versions are {', '.join(versions[:5])}.",
     )

@@ -14,6 +14,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from resolvelib import AbstractProvider, ResolutionTooDeep
 
+from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata, allows_python
 from lora_env.distributions.source_trees import BuildFailed
 from lora_env.findings import Finding
@@ -255,7 +256,7 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
                 message = (
                     f"{name} {version} needs Python {metadata.requires_python}, not {self.target.python}"
                 )
-                return Finding("python-unsupported", "error", (name,), message, "Pass --python.")
+                return Finding(finding_ids.PYTHON_UNSUPPORTED, "error", (name,), message, "Pass --python.")
             needs = self._declared(metadata, candidate.extra)
             with_torch = (
                 candidate.direct.package.builds_with_torch
@@ -265,7 +266,9 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
             return [*needs, SolverRequirement(name=TORCH)] if with_torch else needs
         except (BuildFailed, InvalidRequirement) as error:
             message = f"the dependencies of {name} {version} cannot be read: {str(error).splitlines()[0]}"
-            finding = Finding("bad-metadata", "error", (name,), message, f"Use another version of {name}.")
+            finding = Finding(
+                finding_ids.BAD_METADATA, "error", (name,), message, f"Use another version of {name}."
+            )
         self.passed_over[candidate] = finding
         return finding
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterator, Mapping
 import resolvelib
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.errors import LoraEnvError, Refusal
 from lora_env.findings import Finding
 from lora_env.lockfile.model import LockedFile, LockedPackage
@@ -64,7 +65,9 @@ class Solution(Struct, frozen=True):
         lines = finder.asked.get(package.name, RootRequirement()).lines
         if (hashes := {digest for line in lines for digest in line.hashes}) and file.sha256 not in hashes:
             message = f"{file.name} has none of the hashes that the list gives"
-            wrong = Finding("hash-mismatch", "error", (package.name,), message, "Check the list's hashes.")
+            wrong = Finding(
+                finding_ids.HASH_MISMATCH, "error", (package.name,), message, "Check the list's hashes."
+            )
             raise Refusal([wrong], quoted(lines))
         return replace(package, files=(LockedFile(file.name, file.sha256, file.size),))
 
@@ -73,22 +76,30 @@ class Solution(Struct, frozen=True):
             title, file = f"{name} {candidate.version}", candidate.file
             if file and file.yanked is not None:
                 message = f"{title} was yanked{': ' if file.yanked else ''}{file.yanked}"
-                yield Finding("yanked", "warning", (name,), message, "Use another version.")
+                yield Finding(finding_ids.YANKED, "warning", (name,), message, "Use another version.")
             if candidate in self.provider.with_torch or (
                 candidate.direct and candidate.direct.package.builds_with_torch
             ):
                 message = f"`sync` will build {title} against the locked torch"
                 fix = "Have a C++ compiler and the GPU's toolkit, or list a ready-made wheel."
-                yield Finding("source-build", "warning", (name,), message, fix)
+                yield Finding(finding_ids.SOURCE_BUILD, "warning", (name,), message, fix)
             elif candidate.tier == COMPILED:
                 message = f"{title} has no wheel for this target, so `sync` will compile it"
                 yield Finding(
-                    "source-build", "warning", (name,), message, "Have a compiler, or use another Python."
+                    finding_ids.SOURCE_BUILD,
+                    "warning",
+                    (name,),
+                    message,
+                    "Have a compiler, or use another Python.",
                 )
             if file and candidate.tier == NEWER_GLIBC:
                 message = f"{file.name} installs only on a recent Linux distribution"
                 yield Finding(
-                    "new-glibc", "warning", (name,), message, "On an older one, use another version."
+                    finding_ids.NEW_GLIBC,
+                    "warning",
+                    (name,),
+                    message,
+                    "On an older one, use another version.",
                 )
             skipped = (why for other, why in self.provider.passed_over.items() if other.name == name)
             if why := next(skipped, None):
@@ -99,7 +110,9 @@ class Solution(Struct, frozen=True):
                 and candidate.name in self.provider.finder.asked
             ):
                 message = f"{candidate.name} {candidate.version} has no extra named {candidate.extra}"
-                yield Finding("unknown-extra", "warning", (candidate.name,), message, "Check its spelling.")
+                yield Finding(
+                    finding_ids.UNKNOWN_EXTRA, "warning", (candidate.name,), message, "Check its spelling."
+                )
 
 
 def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -> Solution | Conflict:
@@ -155,7 +168,8 @@ def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
     fix = "Give those packages lower bounds, or pass --exclude-newer auto, so that there is less to search."
     lines = [line for name in names for line in asked.get(name, RootRequirement()).lines]
     return Unsatisfied(
-        [Finding("no-solution", "error", tuple(names), message, fix), *first.findings], [*first.lines, *lines]
+        [Finding(finding_ids.NO_SOLUTION, "error", tuple(names), message, fix), *first.findings],
+        [*first.lines, *lines],
     )
 
 

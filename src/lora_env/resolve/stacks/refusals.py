@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
+from lora_env import finding_ids
 from lora_env.errors import Refusal
 from lora_env.findings import Finding
 from lora_env.matrix.flavours import public
@@ -33,20 +34,21 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
         )
         message = f"the matrix has no {wanted} for {target} ({target.backend})"
         fix = "Loosen the bound on torch, or drop the list's line for PyTorch's index."
-        return refusal(ranking, [Finding("no-stack", "error", (TORCH,), message, fix)])
+        return refusal(ranking, [Finding(finding_ids.NO_STACK, "error", (TORCH,), message, fix)])
     choices = [choice for choice in ranking.unranked if choice.stack or not stacks_only]
     # A torch that is right in itself, and that no extension objects to, shows where the fault lies.
     blameless = [
         choice
         for choice in choices
-        if choice.stack and not any(e.packages == (TORCH,) or e.id == "torch-mismatch" for e in choice.errors)
+        if choice.stack
+        and not any(e.packages == (TORCH,) or e.id == finding_ids.TORCH_MISMATCH for e in choice.errors)
     ]
 
     def faults(choice: TorchCandidate) -> tuple[bool, int, bool]:
         return (
             choice.stack is None and any(error.packages == (TORCH,) for error in choice.errors),
             len(choice.errors),
-            any(error.id == "torch-mismatch" for error in choice.errors),
+            any(error.id == finding_ids.TORCH_MISMATCH for error in choice.errors),
         )
 
     least = min(map(faults, blameless or choices))
@@ -54,7 +56,9 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
     errors = closest.errors
     if len(target.gpus) > 1:
         fix = "No one build that fits serves all of these GPUs: lock each on its own."
-        errors = [replace(error, fix=fix) if error.id == "gpu-unsupported" else error for error in errors]
+        errors = [
+            replace(error, fix=fix) if error.id == finding_ids.GPU_UNSUPPORTED else error for error in errors
+        ]
     return refusal(ranking, errors)
 
 

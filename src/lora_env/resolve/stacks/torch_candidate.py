@@ -8,6 +8,7 @@ from functools import cached_property
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.findings import Finding, errors_in
 from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.flavours import flavour_in, labelled, public
@@ -100,7 +101,9 @@ class TorchCandidate:
             if version == self.torch or (not self.flavour and public(version) == self.torch):
                 return None
             message = f"the stack's torch is {self.torch}"
-            return Finding("torch-mismatch", "error", (TORCH,), message, "Loosen the bound on torch.")
+            return Finding(
+                finding_ids.TORCH_MISMATCH, "error", (TORCH,), message, "Loosen the bound on torch."
+            )
         if errors := errors_in(self.judge.about(name, version, self.torch)):
             return errors[0]
         for demand in self.demands:
@@ -113,7 +116,9 @@ class TorchCandidate:
                 return self.judge.unavailable(self.stack, name)
             if not cell.versions.contains(version, prereleases=True):
                 message = f"torch {self.torch} is known to work with {name}{cell.versions}, not {version}"
-                return Finding("unverified", "error", (name, TORCH), message, f"Pin {name} to insist on it.")
+                return Finding(
+                    finding_ids.UNVERIFIED, "error", (name, TORCH), message, f"Pin {name} to insist on it."
+                )
         return None
 
     @cached_property
@@ -142,7 +147,7 @@ class TorchCandidate:
                 error, message=f"the matrix lacks torch {self.torch}, and PyPI's nearest, {error.message}"
             )
             for error in errors_in(self.judge.about(TORCH, nearest, nearest))
-            if error.id != "python-unsupported"
+            if error.id != finding_ids.PYTHON_UNSUPPORTED
         ]
 
     def best_version(self, name: str) -> Version | None:
@@ -195,7 +200,11 @@ class TorchCandidate:
         supplied = self.as_built(name, public(version))
         if self.cell(name) and supplied.local and flavour_in(version.local) and supplied != version:
             message = f"{name} {version} is not the build that goes with torch {self.torch}"
-            return [Finding("cuda-mismatch", "error", (name, TORCH), message, f"Use {name}=={supplied}.")]
+            return [
+                Finding(
+                    finding_ids.CUDA_MISMATCH, "error", (name, TORCH), message, f"Use {name}=={supplied}."
+                )
+            ]
         objection = self.objection(name, version)
         return [objection] if objection else []
 

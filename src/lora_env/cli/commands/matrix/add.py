@@ -9,8 +9,9 @@ from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env import finding_ids
 from lora_env.cli.commands.matrix.folder import writable_matrix
-from lora_env.cli.context import Context, shown
+from lora_env.cli.context import Context
 from lora_env.cli.report import Report
 from lora_env.curate.derive.builds import Published, WheelReader
 from lora_env.curate.derive.cells import Row
@@ -18,6 +19,7 @@ from lora_env.curate.derive.flavour_index import FlavourIndex
 from lora_env.curate.derive.plan import Plan
 from lora_env.curate.write.adding import Addition, lacking
 from lora_env.errors import OutsideError, Refusal, UsageError
+from lora_env.files import display_path
 from lora_env.findings import Finding
 from lora_env.matrix.flavours import Flavour, parse_flavour, public
 from lora_env.matrix.judge import TORCH
@@ -44,7 +46,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     report.data.update(stacks=[], files=[])
     if not (arguments.releases or arguments.new or arguments.refresh):
         raise UsageError(
-            "nothing is named to add", "Give torch==VERSION, --new or --refresh.", id="bad-usage"
+            "nothing is named to add", "Give torch==VERSION, --new or --refresh.", id=finding_ids.BAD_USAGE
         )
     context = Context(arguments, report)
     place = writable_matrix(context, may_be_new=True)
@@ -140,7 +142,9 @@ def _read_flavours(
             if not any(build.flavour == flavour for build in builds):
                 raise
             message = f"only PyPI's {flavour} build was read, and not the other platforms': {error}"
-            addition.findings.append(Finding("network", "warning", (), message, error.findings[0].fix))
+            addition.findings.append(
+                Finding(finding_ids.NETWORK, "warning", (), message, error.findings[0].fix)
+            )
             continue
         addition.add_records(index.read(torches))
         addition.findings += index.findings
@@ -151,7 +155,7 @@ def _read_flavours(
 
 
 def _no_release(message: str, fix: str) -> Refusal:
-    return Refusal([Finding("no-release", "error", (TORCH,), message, fix[:1].upper() + fix[1:])])
+    return Refusal([Finding(finding_ids.NO_RELEASE, "error", (TORCH,), message, fix[:1].upper() + fix[1:])])
 
 
 def _tell(report: Report, addition: Addition, *, dry_run: bool) -> None:
@@ -169,12 +173,12 @@ def _tell(report: Report, addition: Addition, *, dry_run: bool) -> None:
         what = [*cells, *(key for key in change.keys if key not in stack.cells)]
         report.say(f"{change.verb.capitalize()} {stack.id}{': ' if what else ''}{', '.join(what)}")
         report.data["stacks"].append(
-            {"id": stack.id, "change": change.verb, "keys": change.keys, "path": shown(change.path)}
+            {"id": stack.id, "change": change.verb, "keys": change.keys, "path": display_path(change.path)}
         )
-    files = report.data["files"] = list(map(shown, addition.changed_files))
+    files = report.data["files"] = list(map(display_path, addition.changed_files))
     report.add(addition.findings)
     if not files:
         report.say("The matrix is up to date; nothing changed.")
     else:
         verb = "Would write" if dry_run else "Wrote"
-        report.say(f"{verb} {counted(len(files), 'file')} in {shown(addition.folder)}.")
+        report.say(f"{verb} {counted(len(files), 'file')} in {display_path(addition.folder)}.")

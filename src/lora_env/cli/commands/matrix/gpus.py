@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import textwrap
 
+from lora_env import finding_ids
 from lora_env.cli.commands.matrix.filters import scope_of
 from lora_env.cli.context import Context
 from lora_env.cli.report import Report
@@ -38,7 +39,15 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
             _report(report, gpu, names, matrix.gpus.min_driver(gpu), support)
     if not report.data["gpus"]:
         report.add(
-            [Finding("no-stack", "error", (), "no GPU has a stack that fits all of that", "Drop a filter.")]
+            [
+                Finding(
+                    finding_ids.NO_STACK,
+                    "error",
+                    (),
+                    "no GPU has a stack that fits all of that",
+                    "Drop a filter.",
+                )
+            ]
         )
 
 

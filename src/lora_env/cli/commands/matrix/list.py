@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import itertools
 
+from lora_env import finding_ids
 from lora_env.cli.commands.matrix.filters import scope_of, table
 from lora_env.cli.context import Context
 from lora_env.cli.report import Report
@@ -16,7 +17,7 @@ from lora_env.text import counted
 
 _USUAL = ("torchvision", "xformers", "triton", "bitsandbytes", "zluda")
 NO_STACK = Finding(
-    "no-stack",
+    finding_ids.NO_STACK,
     "error",
     (),
     "no stack fits all of that",

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Iterator
 
+from lora_env import finding_ids
 from lora_env.cli.commands.matrix.filters import scope_of, table
 from lora_env.cli.commands.matrix.list import as_json
 from lora_env.cli.context import Context
@@ -35,7 +36,9 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     rows = [row for row in listed(matrix, scope_of(arguments, matrix), {}) if name in _names(row.stack)]
     if not rows:
         fix = "Drop the filters to see what it serves."
-        report.add([Finding("no-stack", "error", (), f"{arguments.stack} does not fit that target", fix)])
+        report.add(
+            [Finding(finding_ids.NO_STACK, "error", (), f"{arguments.stack} does not fit that target", fix)]
+        )
     once: dict[Stack, Listed] = {}
     for row in rows:
         once.setdefault(row.stack, row)

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import argparse
 
+from lora_env import finding_ids
 from lora_env.cli.commands.matrix.filters import scope_of
-from lora_env.cli.context import Context, shown
+from lora_env.cli.context import Context
 from lora_env.cli.report import Report
 from lora_env.curate.site.data import page_data
 from lora_env.curate.site.page import GENERATOR, page
 from lora_env.errors import UsageError
-from lora_env.files import read_text, write_atomically
+from lora_env.files import display_path, read_text, write_atomically
 from lora_env.findings import Finding
 from lora_env.text import counted, size_in_words
 
@@ -24,11 +25,13 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     matrix = Context(arguments, report).matrix
     data = page_data(matrix, scope_of(arguments, matrix, together=False), report.progress)
     if not data["stacks"]:
-        report.add([Finding("no-stack", "error", (), "no stack fits all of that", "Drop a filter.")])
+        report.add(
+            [Finding(finding_ids.NO_STACK, "error", (), "no stack fits all of that", "Drop a filter.")]
+        )
         return
     content = page(data).encode()
     write_atomically(path, content)
-    report.data["path"] = shown(path)
+    report.data["path"] = display_path(path)
     report.say(
-        f"Wrote {shown(path)}: {counted(len(data['stacks']), 'stack')}, {size_in_words(len(content))}."
+        f"Wrote {display_path(path)}: {counted(len(data['stacks']), 'stack')}, {size_in_words(len(content))}."
     )

@@ -9,6 +9,7 @@ from pathlib import Path
 
 from packaging.requirements import InvalidRequirement
 
+from lora_env import finding_ids
 from lora_env.cli.commands.matrix.folder import writable_matrix
 from lora_env.cli.context import Context
 from lora_env.cli.report import Report
@@ -32,7 +33,9 @@ from lora_env.values import replace
 def run(arguments: argparse.Namespace, report: Report) -> None:
     report.data["stacks"] = []
     if (arguments.python or arguments.oldest) and not arguments.install:
-        raise UsageError("--python and --oldest are for --install", "Add it, or drop them.", id="bad-usage")
+        raise UsageError(
+            "--python and --oldest are for --install", "Add it, or drop them.", id=finding_ids.BAD_USAGE
+        )
     context = Context(arguments, report)
     place = writable_matrix(context, may_be_new=arguments.install)
     folder = place.folder() if arguments.install else None
@@ -109,7 +112,7 @@ def _silent_hosts(context: Context, verifier: Verifier, stacks: list[Stack]) -> 
     for host, error in verifier.silent.items():
         fix = f"Name a mirror in {mirror_variable(host)}, or pass --pypi-only."
         message = f"the rows of the {host} index were not compared with their wheels: {error}"
-        error.findings = (Finding("network", "error", (), message, fix),)
+        error.findings = (Finding(finding_ids.NETWORK, "error", (), message, fix),)
         if is_needed or arguments.install:
             context.report.fail(error)
         else:
