@@ -100,6 +100,7 @@ def kill_points(project, *arguments):
 
 
 @posix
+@pytest.mark.slow
 @pytest.mark.parametrize("system", [False, True])
 def test_sync_killed_at_every_step(project, index, system):
     project, flags = (Runtime(project), ["--system"]) if system else (project, [])
@@ -130,6 +131,7 @@ def test_sync_killed_at_every_step(project, index, system):
 
 
 @posix
+@pytest.mark.slow
 @pytest.mark.parametrize("portable", [False, True])
 def test_a_repair_killed_at_every_step(project, index, portable):
     index.wheel("transformers", "4.54.1", ["huggingface-hub<1"])
