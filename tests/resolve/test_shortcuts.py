@@ -1,8 +1,6 @@
 """Each quick way gives what the library that it goes around would give."""
 
-import os
 import random
-import sys
 import threading
 from types import SimpleNamespace
 
@@ -16,7 +14,6 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 from resolvelib import ResolutionImpossible
 
-from lora_env import one_core
 from lora_env.distributions.metadata import repair_specifiers
 from lora_env.platforms import holds_on, newer_glibc_ranks, tag_ranks
 from lora_env.resolve.fetch.once import Once
@@ -184,26 +181,6 @@ def test_work_ahead_waits_until_it_is_started_and_then_runs_side_by_side():
     workers.start()
     together.wait(60)
     workers.close()
-
-
-@pytest.mark.skipif(sys.platform != "linux", reason="threads share a core only on Linux")
-def test_workers_share_a_core_but_the_main_thread_and_builds_keep_all():
-    every, seen = os.sched_getaffinity(0), []
-    workers, together = Workers(2, one_core.join), threading.Barrier(3)
-
-    def work():
-        joined = os.sched_getaffinity(0)
-        one_core.leave()
-        seen.append((joined, os.sched_getaffinity(0)))
-        together.wait(60)
-
-    for _ in range(2):
-        workers.submit(work)
-    workers.start()
-    together.wait(60)
-    workers.close()
-    assert seen[0] == seen[1] and len(seen[0][0]) == 1
-    assert seen[0][1] == os.sched_getaffinity(0) == every
 
 
 def test_an_answer_or_a_failure_is_worked_out_once():

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
-from lora_env import finding_ids, one_core
+from lora_env import finding_ids
 from lora_env.credentials import redacted
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
@@ -76,7 +76,7 @@ class Locker(ExitStack):
         self._announce_once = cache(announce)
         self._judge = cache(partial(Judge, matrix))
         self._once = Once()
-        self.others = self.enter_context(closing(Workers(_TARGETS_AT_ONCE, one_core.join)))
+        self.others = self.enter_context(closing(Workers(_TARGETS_AT_ONCE)))
         """For further targets, which are begun if this one has to wait for the network."""
 
     @property
@@ -88,7 +88,6 @@ class Locker(ExitStack):
 
         fetcher = self.enter_context(closing(Fetcher(self.matrix, self.enter_context(self._open_sources()))))
         fetcher.sources.http.before_request.append(self.others.start)
-        fetcher.warm_up()
         return fetcher
 
     @property

@@ -5,10 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Sequence
 from urllib.parse import urljoin, urlsplit
 
-from lora_env import finding_ids, one_core
+from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata
 from lora_env.errors import OutsideError
-from lora_env.index.client import PAGES
 from lora_env.index.pages import File
 from lora_env.index.releases import Release, releases_of
 from lora_env.index.sources import Sources, mirror_variable
@@ -17,14 +16,15 @@ from lora_env.matrix.stacks import PYPI
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
 
-_THREADS = 48
+_THREADS = 32
+"""More would be little quicker, and a name server may drop a larger burst of look-ups."""
 
 
 class Fetcher:
     def __init__(self, matrix: Matrix, sources: Sources) -> None:
         self.matrix = matrix
         self.sources = sources
-        self._workers = Workers(_THREADS, one_core.join)
+        self._workers = Workers(_THREADS)
         sources.http.before_request.append(self._workers.start)
         self._once = Once()
         self.guesses: dict[Hashable, object] = {}
@@ -37,15 +37,6 @@ class Fetcher:
     def prefetch(self, work: Callable[[], object]) -> None:
         """Do it in the background. If it fails, whoever really needs the answer gets the error."""
         self._workers.submit(work)
-
-    def warm_up(self) -> None:
-        """uv is asked for the index while the resolver is imported. An empty cache will need a client too."""
-        helpers = Workers(2)
-        helpers.submit(lambda: self._once(PYPI, lambda: self.sources.default.url))
-        if not (self.sources.http.offline or self.sources.cache.has(PAGES)):
-            helpers.submit(self.sources.http.prepare)
-        helpers.start()
-        helpers.finish()
 
     def releases(self, source: str, name: str) -> list[Release]:
         index = self.sources.index(source)

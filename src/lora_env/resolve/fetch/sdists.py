@@ -8,7 +8,6 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from lora_env import one_core
 from lora_env.distributions import source_trees
 from lora_env.distributions.metadata import Metadata
 from lora_env.distributions.source_trees import BuildFailed, GpuBuildSigns
@@ -123,7 +122,6 @@ class SourceReader:
         self._cleanup.close()
 
     def _build(self, folder: Path, name: str) -> Metadata:
-        one_core.leave()
         self.announce(f"Running the build script of {name} to learn its dependencies")
         return build_metadata(folder, self.sources)
 

@@ -13,9 +13,7 @@ class Workers:
     Work waits for `start`: while the cache has every answer, doing it ahead only does it twice.
     """
 
-    def __init__(self, most: int, prepare: Callable[[], None] = lambda: None) -> None:
-        """`prepare` is each thread's first work."""
-        self._prepare = prepare
+    def __init__(self, most: int) -> None:
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
         self._unstarted = most
         self._is_started = self._is_closed = False
@@ -40,7 +38,6 @@ class Workers:
             threading.Thread(target=self._work, daemon=True).start()
 
     def _work(self) -> None:
-        self._prepare()
         while (work := self._queue.get()) and not self._is_closed:
             self._hire()
             try:
@@ -49,10 +46,6 @@ class Workers:
                 continue
         self._queue.put(None)
 
-    def finish(self) -> None:
-        """The threads end when the work that they have is done."""
-        self._queue.put(None)
-
     def close(self) -> None:
         self._is_closed = True
-        self.finish()
+        self._queue.put(None)
