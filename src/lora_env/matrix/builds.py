@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from functools import cache, cached_property
 from typing import Any
 
@@ -66,44 +66,17 @@ def _requirement(text: str) -> str:
     return text
 
 
-class Platforms(Mapping[str, Build]):
-    """One version's builds. A released row is read when it is asked for, as few are."""
-
-    def __init__(self) -> None:
-        self.entries: dict[str, Build | tuple[str, Table]] = {}
-
-    def __getitem__(self, platform: str) -> Build:
-        if isinstance(entry := self.entries[platform], tuple):
-            entry = self.entries[platform] = read_build(*entry)
-        return entry
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self.entries)
-
-    def __len__(self) -> int:
-        return len(self.entries)
-
-
-def _package_of(file: Table) -> str:
-    return file.format(1).only("format", "package", "build").text("package")
-
-
 def read_builds(file: Table) -> list[Build]:
-    package = _package_of(file)
+    package = file.format(1).only("format", "package", "build").text("package")
     return [read_build(package, row) for row in file.tables("build")]
 
 
 def builds_by_version(files: Iterable[Table]) -> dict[Version, Mapping[str, Build]]:
     """Newest first. A later file's row replaces an earlier one's."""
-    found: defaultdict[Version, Platforms] = defaultdict(Platforms)
+    found: defaultdict[Version, dict[str, Build]] = defaultdict(dict)
     for file in files:
-        if file.is_released:
-            package = _package_of(file)
-            for row in file.tables("build"):
-                found[version_of(row.data["version"])].entries[row.data["platform"]] = package, row
-        else:
-            for build in read_builds(file):
-                found[build.version].entries[build.platform] = build
+        for build in read_builds(file):
+            found[build.version][build.platform] = build
     return {version: found[version] for version in sorted(found, reverse=True)}
 
 

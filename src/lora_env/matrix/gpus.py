@@ -174,7 +174,7 @@ class GpuTable:
     def add_file(self, file: Table) -> None:
         file.format(1).only("format", "vendor", "noise", "optional", "lookalikes", "group")
         vendor = file.choice("vendor", _VENDORS)
-        self._vocabularies[vendor].noise += file.each("noise", str if file.is_released else _checked_pattern)
+        self._vocabularies[vendor].noise += file.each("noise", _checked_pattern)
         self._vocabularies[vendor].optional.update(file.each("optional", str.lower))
         self._vocabularies[vendor].lookalikes.update(file.each("lookalikes", identity))
         for group in file.tables("group"):

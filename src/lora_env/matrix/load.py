@@ -34,7 +34,6 @@ class Matrix:
         """An entry in a later folder replaces the same entry in an earlier one."""
         self.folders = tuple(folders)
         self._stacks: dict[str, list[Stack]] = {}
-        self._some_stacks: dict[tuple[str, str], list[Stack]] = {}
         self._builds: dict[str, dict[Version, Mapping[str, Build]]] = {}
         self._rules: dict[str, list[Rule]] = {}
         self._records: dict[str, list[Record]] = {}
@@ -60,9 +59,7 @@ class Matrix:
     def _rule_rows(self) -> dict[str, list[Table]]:
         by_id: dict[str, Table] = {}
         for file in self._files("rules/*.toml"):
-            by_id |= {
-                (row.text("id") if file.is_released else read_rule(row).id): row for row in rule_rows(file)
-            }
+            by_id |= {read_rule(row).id: row for row in rule_rows(file)}
         by_package: dict[str, list[Table]] = {}
         for row in by_id.values():
             by_package.setdefault(package_of(row), []).append(row)
@@ -84,18 +81,13 @@ class Matrix:
         return self._stacks[platform]
 
     def stacks_for(self, platform: str, backend: str) -> list[Stack]:
-        if platform not in self._stacks and (platform, backend) not in self._some_stacks:
-            self._some_stacks[platform, backend] = self._read_stacks(platform, backend)
-        stacks = self._stacks[platform] if platform in self._stacks else self._some_stacks[platform, backend]
-        return [stack for stack in stacks if backend in stack.backends]
+        return [stack for stack in self.stacks(platform) if backend in stack.backends]
 
-    def _read_stacks(self, platform: str, backend: str = "") -> list[Stack]:
-        """With a backend, the released rows of others are passed over."""
+    def _read_stacks(self, platform: str) -> list[Stack]:
         stacks = (
             read_stack(row)
             for file in self._files(f"stacks/{platform}/*.toml", "stacks/*.toml")
             for row in stack_rows(file)
-            if not (backend and file.is_released) or backend in row.data["backends"]
         )
         by_id = {stack.id: stack for stack in stacks}
         for run in self.runs(platform):

@@ -69,19 +69,6 @@ def _versions(text: str) -> SpecifierSet:
     return SpecifierSet(f"=={text}" if text[:1].isdigit() else text.removeprefix(ANY_VERSION))
 
 
-_cells: dict[tuple[str, str], Cell] = {}
-
-
-def _cell(row: Table, column: str) -> Cell:
-    """Most cells stand in many rows."""
-    if not row.is_released:
-        return _read_cell(row, column)
-    key = column, repr(row.data.get(column))
-    if key not in _cells:
-        _cells[key] = _read_cell(row, column)
-    return _cells[key]
-
-
 def _read_cell(row: Table, column: str) -> Cell:
     if not isinstance(row.data.get(column), dict):
         return Cell(column, row.parsed(column, _versions))
@@ -175,7 +162,7 @@ def read_stack(row: Table) -> Stack:
         pythons=row.each("pythons", dotted, required=True),
         architectures=sum(row.each("architectures", as_codes), ()),
         gpu_extra=row.text("gpu-extra", ""),
-        cells={column: _cell(row, column) for column in COLUMNS},
+        cells={column: _read_cell(row, column) for column in COLUMNS},
         evidence=row.choice("evidence", [level for level in EVIDENCE if level not in EARNED]),
         source=row.text("source"),
         data=row.data,
