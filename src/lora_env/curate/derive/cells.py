@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env.curate.derive.plan import ZludaReasons
 from lora_env.findings import errors_in
 from lora_env.matrix.builds import Build
 from lora_env.matrix.flavours import Flavour, labelled, public
@@ -90,7 +91,7 @@ class CellMaker:
             python: Target(os=os, arch=arch, python=python, backend=row.backend) for python in row.pythons
         }
 
-    def cells(self) -> dict[str, CellData]:
+    def cells(self, zluda: ZludaReasons) -> dict[str, CellData]:
         cells = {
             "torchvision": self._domain_library("torchvision"),
             "torchaudio": self._domain_library("torchaudio"),
@@ -98,17 +99,10 @@ class CellMaker:
             "triton": self._triton(),
             "jax": self._jax(),
             "bitsandbytes": self._bitsandbytes(),
-            "zluda": self.row.zluda or _unavailable("ZLUDA has stacks of its own, for Windows and cu118"),
+            "zluda": self.row.zluda or _unavailable(zluda.unavailable),
         }
         if self.row.zluda:
-            for column, reason in (
-                (
-                    "xformers",
-                    "its kernels are built for NVIDIA GPUs, and no source shows them working on ZLUDA",
-                ),
-                ("triton", "it compiles for NVIDIA GPUs; ZLUDA needs a fork that is on no index"),
-                ("bitsandbytes", "it is reported to fail on ZLUDA (vosen/ZLUDA#543)"),
-            ):
+            for column, reason in zluda.left_out.items():
                 cells[column] = {"unavailable": reason, "leave-out": True}
         return cells
 

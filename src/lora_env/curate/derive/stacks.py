@@ -59,7 +59,7 @@ class StackMaker:
             "pythons": list(row.pythons),
             "architectures": list(row.architectures),
             "gpu-extra": row.gpu_extra,
-            **CellMaker(self.matrix, row).cells(),
+            **CellMaker(self.matrix, row).cells(self._plan.zluda),
             "evidence": row.evidence,
             "source": row.source,
         }

@@ -10,6 +10,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
+from lora_env.curate.derive.plan import ZludaReasons, read_zluda_reasons
 from lora_env.distributions.binaries.readers import READERS
 from lora_env.matrix import signatures
 from lora_env.matrix.builds import read_builds
@@ -126,7 +127,8 @@ def _layouts(file: Table) -> Sequence[Any]:
 
 
 def _plan(file: Table) -> Sequence[Any]:
-    file.format(1).only("format", "oldest-stack", "pythons", "read", "triton-windows", "flavour")
+    file.format(1).only("format", "oldest-stack", "pythons", "read", "triton-windows", "zluda", "flavour")
+    read_zluda_reasons(file, ZludaReasons())
     file.parsed("oldest-stack", Version, "0")
     file.each("pythons", dotted)
     for name in (packages := file.table("read")).data:
