@@ -71,7 +71,7 @@ def resolve_target(
             f"{backend or gpus[0].name} is not supported on {os}",
             f"Pass --os {' or --os '.join(sorted(oses))}.",
         )
-    arch = _arch(spec.arch, os, is_apple=oses == {"macos"})
+    arch = _target_arch(spec.arch, os, is_apple=oses == {"macos"})
     is_here = (os, arch) == (host_os(), host_arch())
 
     findings: list[Finding] = []
@@ -97,9 +97,9 @@ def resolve_target(
         elif not gpus:
             raise UsageError(f"no GPU is named for {os} {arch}", "Pass --gpu NAME, or --gpu cpu for none.")
     if not backend:
-        backend, why = _default_backend(gpus, os, arch, matrix)
+        backend, why = default_backend(gpus, os, arch, matrix)
 
-    driver = _driver(spec.driver) if backend == "cuda" or gpu_optional else None
+    driver = parse_driver(spec.driver) if backend == "cuda" or gpu_optional else None
     detected = None
     if (
         is_here
@@ -112,16 +112,16 @@ def resolve_target(
     target = Target(
         os=os,
         arch=arch,
-        python=_python(spec.python),
+        python=parse_python(spec.python),
         backend=backend,
         gpus=gpus,
         driver=driver or detected,
-        zluda=_zluda(spec.zluda),
+        zluda=_parse_zluda(spec.zluda),
     )
     return ResolvedTarget(target, why, not spec.python, detected is not None, tuple(findings))
 
 
-def _arch(wished: str, os: str, *, is_apple: bool) -> str:
+def _target_arch(wished: str, os: str, *, is_apple: bool) -> str:
     if wished:
         arch = normalise_arch(os, wished)
     elif os == host_os() and not is_apple:
@@ -136,7 +136,7 @@ def _arch(wished: str, os: str, *, is_apple: bool) -> str:
     return arch
 
 
-def _default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) -> tuple[str, str]:
+def default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) -> tuple[str, str]:
     names = [name for name, b in matrix.catalog.backends.items() if b.vendor == gpus[0].vendor and os in b.os]
     serving = [
         name
@@ -152,7 +152,7 @@ def _default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) 
     return (serving or names)[0], why
 
 
-def _python(text: str) -> str:
+def parse_python(text: str) -> str:
     if not text:
         return host_python()
     if version := re.fullmatch(r"(3\.(?:0|[1-9][0-9]?))(\.[0-9]+)?", text.strip()):
@@ -160,7 +160,7 @@ def _python(text: str) -> str:
     raise UsageError(f"{text!r} is not a Python version", "Give its major and minor, such as --python 3.11.")
 
 
-def _driver(text: str) -> str | None:
+def parse_driver(text: str) -> str | None:
     try:
         if text and int(dotted(text.strip()).partition(".")[0]) < 100:
             raise ValueError
@@ -170,8 +170,11 @@ def _driver(text: str) -> str | None:
     return text.strip() or None
 
 
-def _zluda(text: str) -> str | None:
+def _parse_zluda(text: str) -> str | None:
     try:
         return zluda_version(text) if text else None
     except ValueError:
         raise UsageError(f"{text!r} is not a ZLUDA version", "Give one such as --zluda 3.9.5.") from None
+
+
+_driver, _python, _default_backend = parse_driver, parse_python, default_backend

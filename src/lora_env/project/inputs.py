@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import cached_property
 from pathlib import Path
 
@@ -12,9 +12,9 @@ from lora_env.errors import UsageError
 from lora_env.files import relative_to, shipped
 from lora_env.matrix.flavours import Flavour
 from lora_env.matrix.load import Matrix, load_matrix
-from lora_env.project.layouts import in_layout, in_settings, layout_of
+from lora_env.project.layouts import find_layout, in_layout, in_settings, layout_of
 from lora_env.project.lines import COMMAND_LINE, Line
-from lora_env.project.local import file_digest, folder_digest, links_digest
+from lora_env.project.local import file_digest, folder_digest, folder_paths, links_digest, links_paths
 from lora_env.project.pyproject import Pyproject
 from lora_env.project.requirements import RequirementList
 from lora_env.project.settings import Lists, Settings
@@ -66,6 +66,31 @@ class Inputs(Struct, frozen=True, kw_only=True, dict=True):
     loosen: bool = False
     note: str = ""
     """What a preset cannot bring."""
+    chosen_by: frozenset[Path] = frozenset()
+    """The paths that decided that these lists are meant: a layout's files, and the other candidate lists."""
+
+    @cached_property
+    def paths_read(self) -> tuple[Path, ...]:
+        """Return the absolute path of every file and folder on which these inputs and their digest depend.
+
+        These are the files that were read or looked for, so some do not exist, and the folders that were
+        listed. While none of them changes, the same options and settings give the same inputs.
+        """
+        paths = {*self.chosen_by, *self.wanted.paths_read}
+        for folder in {line.folder for line in self.wanted.lines if line.folder}:
+            paths.update(folder_paths(folder))
+        for links in self._local_links():
+            paths.update(links_paths(links))
+        return tuple(sorted({path.absolute() for path in paths}))
+
+    def _local_links(self) -> list[Path]:
+        """Return the `--find-links` folders and pages that are on this machine."""
+        wanted = self.wanted
+        return [
+            wanted.root / source.removeprefix("links:")
+            for source in (*wanted.sources, *sorted({line.source for line in wanted.lines}))
+            if source.startswith("links:") and "://" not in source
+        ]
 
     @cached_property
     def digest(self) -> str:
@@ -80,11 +105,7 @@ class Inputs(Struct, frozen=True, kw_only=True, dict=True):
         python = wanted.python if self.python_is_binding else ""
         rarer = [wanted.sources, wanted.no_index, by_marker, python]
         rarer += [wanted.own_index, self.no_build, self.exclude_newer, self.loosen]
-        rarer += [
-            links_digest(wanted.root / source.removeprefix("links:"))
-            for source in (*wanted.sources, *sorted({line.source for line in wanted.lines}))
-            if source.startswith("links:") and "://" not in source
-        ]
+        rarer += map(links_digest, self._local_links())
         return hashlib.sha256(json.dumps(facts + (rarer if any(rarer) else [])).encode()).hexdigest()
 
     def _describe(self, line: Line) -> str:
@@ -117,14 +138,22 @@ def alternatives(
                 f"no entry of `targets` in {settings.origin} names the lists for {target} ({target.backend})",
                 "Add one, or name the lists with -r.",
             )
-        return [
-            _gather(root, recipe, settings, shared + own, settings.origin) for own in entries or [Lists()]
-        ]
+        return _as_alternatives(
+            [_gather(root, recipe, settings, shared + own, settings.origin) for own in entries or [Lists()]]
+        )
     uses_project = recipe.extras or recipe.groups or shared != Lists()
-    layout = layout_of(root) if target and not uses_project else None
+    layout, layout_paths = find_layout(root) if target and not uses_project else (None, [])
     if layout and target and (entries := in_layout(layout, root, target)):
-        return [_gather(root, recipe, settings, own, f"the {layout.name} layout") for own in entries]
-    return [_gather(root, recipe, settings, shared, settings.origin)]
+        choices = [_gather(root, recipe, settings, own, f"the {layout.name} layout") for own in entries]
+    else:
+        choices = [_gather(root, recipe, settings, shared, settings.origin)]
+    return _as_alternatives(choices, layout_paths)
+
+
+def _as_alternatives(choices: list[Inputs], layout_paths: Iterable[Path] = ()) -> list[Inputs]:
+    """Make each choice depend on the lists of all, since a change to any list can change which one wins."""
+    paths = frozenset(layout_paths).union(*(inputs.wanted.paths_read for inputs in choices))
+    return [replace(inputs, chosen_by=paths) for inputs in choices]
 
 
 def offers_no_list(root: Path, settings: Settings) -> bool:
@@ -170,8 +199,13 @@ def _gather(root: Path, recipe: InputOptions, settings: Settings, lists: Lists, 
     lists += Lists(extras=recipe.extras, groups=recipe.groups)
     is_own = origin != COMMAND_LINE or lists.extras or lists.groups
     project = Pyproject(root / PYPROJECT, wanted) if is_own and (root / PYPROJECT).is_file() else None
+    if is_own:
+        wanted.paths_read.add(root / PYPROJECT)
     if not (lists.requirements or lists.packages or lists.preset):
+        wanted.paths_read.update((root / "requirements.txt", root / "setup.py"))
         lists, origin = lists_of_the_folder(root, lists, project), "the project in this folder"
+        if lists.preset:  # The preset is taken only if `other_lists` finds nothing in these folders.
+            wanted.paths_read.update((root, root / "requirements"))
     wanted.python = project.python if project else ""
 
     note = _add_preset(wanted, lists.preset) if lists.preset else ""
@@ -228,7 +262,9 @@ def _add_sources_of_folders(wanted: RequirementList) -> None:
 
 
 def _add_preset(wanted: RequirementList, name: str) -> str:
-    file = Table.read(shipped("matrices") / "presets.toml")
+    path = shipped("matrices") / "presets.toml"
+    wanted.paths_read.add(path)
+    file = Table.read(path)
     presets = file.table("presets")
     if name not in presets:
         raise UsageError(f"there is no preset {name!r}", f"Choose one of: {', '.join(presets.data)}.")

@@ -29,10 +29,22 @@ def read_layouts(file: Table) -> Iterator[Layout]:
 
 
 def layout_of(root: Path) -> Layout | None:
+    """Return the known layout that the folder has, or None."""
+    return find_layout(root)[0]
+
+
+def find_layout(root: Path) -> tuple[Layout | None, list[Path]]:
+    """Return the folder's layout or None, and the paths that decide the layout and which lists it offers."""
+    paths = [root]
     if not any(root.glob("requirements?*.txt")):
-        return None
-    layouts = read_layouts(Table.read(shipped("matrices") / "layouts.toml"))
-    return next((one for one in layouts if all((root / file).is_file() for file in one.files)), None)
+        return None, paths
+    layouts_file = shipped("matrices") / "layouts.toml"
+    paths.append(layouts_file)
+    for layout in read_layouts(Table.read(layouts_file)):
+        paths += [root / file for file in layout.files]
+        if all((root / file).is_file() for file in layout.files):
+            return layout, paths + [root / file for _, lists in layout.lists for file in lists.requirements]
+    return None, paths
 
 
 def _is_for(spec: TargetSpec, target: Target) -> bool:

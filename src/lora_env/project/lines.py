@@ -59,6 +59,8 @@ class Line(Struct, frozen=True, kw_only=True):
     """It stands in place of what other packages ask of this one."""
     no_deps: bool = False
     hashes: frozenset[str] = frozenset()
+    paths_tried: tuple[Path, ...] = ()
+    """The files that were looked for to find the local project or archive that the line names."""
 
     @property
     def is_direct(self) -> bool:
@@ -166,10 +168,14 @@ def _on_disk(line: Line, text: str, root: Path, beside: Path) -> Line:
     # os.path does not raise for a name that no file can have.
     for base in (root, beside):
         path = Path(os.path.normpath(base / text))
-        if any(os.path.isfile(path / name) for name in PROJECT_FILES[:2]):  # noqa: PTH113
+        build_files = [path / name for name in PROJECT_FILES[:2]]
+        line = replace(line, paths_tried=(*line.paths_tried, *build_files))
+        if any(map(os.path.isfile, build_files)):
             return replace(line, folder=path)
-        if path.name.endswith(_ARCHIVES) and os.path.isfile(path):  # noqa: PTH113
-            return _as_file(replace(line, editable=False), relative_to(path, root), path.name)
+        if path.name.endswith(_ARCHIVES):
+            line = replace(line, paths_tried=(*line.paths_tried, path))
+            if os.path.isfile(path):  # noqa: PTH113
+                return _as_file(replace(line, editable=False), relative_to(path, root), path.name)
     if text.endswith(_ARCHIVES):
         raise Unreadable("it names no file that exists", "Correct the path.")
     fix = "Correct the path. If it is a git submodule, run `git submodule update --init`."

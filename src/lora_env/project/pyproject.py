@@ -25,11 +25,26 @@ def _by_name(table: Table) -> dict[str, str]:
     return {canonicalize_name(key): key for key in table.data}
 
 
+def _matching_folders(base: Path, pattern: str) -> tuple[list[Path], list[Path]]:
+    """Return the folders that a glob pattern names, and the folders that were listed to find them."""
+    folders, listed = [base], []
+    for part in Path(pattern.lstrip("/")).parts:
+        if not re.search(r"[*?[]", part):
+            folders = [folder / part for folder in folders]
+            continue
+        listed += folders
+        folders = [match for folder in folders for match in folder.glob(part) if match.is_dir()]
+        if part == "**":
+            listed += folders
+    return folders, listed
+
+
 class Pyproject:
     def __init__(self, path: Path, wanted: RequirementList) -> None:
         self._folder, self._wanted = path.parent, wanted
         self._shown = relative_to(path, wanted.root)
         self._text = read_text(path)
+        wanted.paths_read.add(path)
         self._file = Table.parse(self._text, self._shown)
         self._project = self._file.table("project")
         self._uv = self._file.table("tool").table("uv")
@@ -79,9 +94,11 @@ class Pyproject:
         try:
             filled = self._filled(text)
             wanted.urls += re.findall(r"https?://[^\s#;\"']+", filled)
-            return parse_line(filled, origin, wanted.root, self._folder, editable=editable)
+            line = parse_line(filled, origin, wanted.root, self._folder, editable=editable)
         except Unreadable as error:
             raise UsageError(f"{origin}: cannot read {redacted(text)!r}: {error}", error.fix) from None
+        wanted.paths_read.update(line.paths_tried)
+        return line
 
     def _filled(self, text: str) -> str:
         try:
@@ -194,7 +211,10 @@ class Pyproject:
 
     def _member(self, name: str, row: Table) -> Path:
         for pattern in self._uv.table("workspace").texts("members"):
-            for path in sorted(self._folder.glob(f"{pattern.lstrip('/')}/pyproject.toml")):
+            folders, listed = _matching_folders(self._folder, pattern)
+            files = sorted(folder / "pyproject.toml" for folder in folders)
+            self._wanted.paths_read.update(listed, files)
+            for path in filter(os.path.isfile, files):
                 if canonicalize_name(Table.read(path).table("project").text("name", "")) == name:
                     return path.parent
         return row.fail("workspace", f"is true, but no member of the workspace is named {name}")

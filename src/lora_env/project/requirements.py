@@ -51,6 +51,8 @@ class RequirementList(Struct):
     no_binary: set[str] = field(default_factory=set)
     only_binary: set[str] = field(default_factory=set)
     builds_with_torch: set[str] = field(default_factory=set)
+    paths_read: set[Path] = field(default_factory=set)
+    """The files that were read or looked for, and the folders that were listed, to fill this list."""
     _read: set[tuple[Path, bool]] = field(default_factory=set)
 
     @property
@@ -66,6 +68,7 @@ class RequirementList(Struct):
             raise UsageError(
                 f"{shown} is {MOST_DEPTH} includes deep", "Flatten the lists.", id=finding_ids.TOO_LARGE
             )
+        self.paths_read.add(path)
         if (whole, constraint) not in self._read:
             self._read.add((whole, constraint))
             for number, text in logical_lines(read_text(path)):
@@ -107,6 +110,7 @@ class RequirementList(Struct):
         lines = []
         for text, editable in written:
             line = parse_line(text, whole.origin, self.root, beside, editable=editable)
+            self.paths_read.update(line.paths_tried)
             self.urls += re.findall(r"https?://[^\s#;\"']+", text)
             lines.append(self._from_its_index(replace(line, text=whole.text) if editable else line))
         source = ""
@@ -153,6 +157,7 @@ class RequirementList(Struct):
         if path := path_of(address) or (None if "://" in address else Path(portable(address))):
             if kind == "index" or with_scheme_forgotten(address) != address:
                 raise Unreadable("it is not an index URL", "Start it with https://, or use --find-links.")
+            self.paths_read.update((beside / path, self.root / path))
             found = (base / path for base in (beside, self.root) if os.path.exists(base / path))  # noqa: PTH110
             return f"links:{relative_to(next(found, self.root / path), self.root)}"
         if not re.fullmatch(r"https?://[^\s/\[\]]+(/\S*)?|https?://\[[\w:]+\]\S*", address):
