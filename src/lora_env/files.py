@@ -17,7 +17,9 @@ _BOMS = (
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF8, "utf-8-sig"),
 )
+"""UTF-32 comes first, because its little-endian mark starts with that of UTF-16."""
 
 
 LARGEST_TEXT = 32 << 20
@@ -39,17 +41,22 @@ def read_text(path: Path) -> str:
     return decode(data)
 
 
-def decode(data: bytes) -> str:
-    """Text with `\\n` line ends.
+def codec_of(start: bytes) -> str:
+    """Return the codec that the byte order mark in the first four bytes names, or "utf-8" if there is none.
 
-    Bytes that are not UTF-8 become U+FFFD: in a comment that is harmless, and elsewhere the
-    caller's parser reports the line.
+    Each codec drops the mark itself, also as an incremental decoder. UTF-16 is what Windows PowerShell's
+    `>` writes.
     """
-    encoding = next((name for bom, name in _BOMS if data.startswith(bom)), None)
-    if encoding is None and b"\0" in data[:2]:
-        encoding = "utf-16-be" if data[0] == 0 else "utf-16-le"
-    text = data.decode(encoding or "utf-8-sig", errors="replace")
-    return text.replace("\r\n", "\n").replace("\r", "\n")
+    return next((codec for mark, codec in _BOMS if start.startswith(mark)), "utf-8")
+
+
+def decode(data: bytes) -> str:
+    """Return `data` as text with `\\n` line ends. A byte order mark picks the codec, which is else UTF-8.
+
+    Invalid bytes become U+FFFD. That is harmless in a comment, and elsewhere the caller's parser reports
+    the line.
+    """
+    return data.decode(codec_of(data), errors="replace").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def write_atomically(path: Path, data: bytes | list[bytes], *, is_new: bool = False) -> None:
