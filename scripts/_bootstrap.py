@@ -1,4 +1,4 @@
-"""A venv that holds this checkout, made on first use. Needs only Python 3.10 or later."""
+"""Make the venv in which a script runs this checkout. Only Python 3.10 or later is needed."""
 
 import hashlib
 import os
@@ -10,6 +10,10 @@ CHECKOUT = Path(__file__).resolve().parent.parent
 
 
 def python_with(name: str, extras: str = "") -> Path:
+    """Return the Python of the venv `name`, which holds this checkout with `extras`, such as "[dev]".
+
+    The venv is made on first use, and again when pyproject.toml has changed or the checkout has moved.
+    """
     if sys.version_info < (3, 10):  # noqa: UP036
         sys.exit("lora-env needs Python 3.10 or later.")
     folder = CHECKOUT / name

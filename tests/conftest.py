@@ -1,24 +1,38 @@
+"""The `--slow` flag, and the fixtures that give a test a project folder and a local index."""
+
 import os
+import shutil
+import subprocess
+import sys
 
 import pytest
 from hypothesis import settings
 from pytest_httpserver import HTTPServer
+from uv import find_uv_bin
 
 from lora_env.matrix.load import load_matrix
 from support.driver import Project
 from support.fake_index import FakeIndex
+from support.fork_server import ForkServer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
-# Or every run of the command would compile all that it imports.
+# Without byte code on disk, every start of the command would compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+# The developer's own settings must not reach a test. The local index needs no certificates, and reading a
+# bundle of them would be a good part of each command's time.
+NOT_INHERITED = ("UV_", "PIP_", "LORA_ENV_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--slow", action="store_true", help="also run the tests marked `slow` or `live`")
+    parser.addoption(
+        "--slow",
+        action="store_true",
+        help="also run the tests marked `slow` or `live`, and start a new Python for every command",
+    )
 
 
 def pytest_collection_modifyitems(config, items):
@@ -26,6 +40,16 @@ def pytest_collection_modifyitems(config, items):
         slow = {item for item in items if item.get_closest_marker("slow") or item.get_closest_marker("live")}
         config.hook.pytest_deselected(items=list(slow))
         items[:] = [item for item in items if item not in slow]
+
+
+@pytest.fixture(scope="session", autouse=True)
+def fork_server(pytestconfig, tmp_path_factory):
+    """Serve `Project.run` by forking. Windows cannot fork, and macOS's own libraries do not survive it."""
+    if sys.platform == "linux" and not pytestconfig.getoption("--slow"):
+        Project.fork_server = ForkServer({**os.environ, "PYTHONUTF8": "1"}, tmp_path_factory.mktemp("forks"))
+    yield
+    if Project.fork_server:
+        Project.fork_server.close()
 
 
 @pytest.fixture(scope="session")
@@ -45,13 +69,21 @@ def index(server):
     return FakeIndex(server)
 
 
+@pytest.fixture(scope="session")
+def probed_uv_cache(tmp_path_factory):
+    """A uv cache that knows the tests' Python and no package, so that no test waits for that probe."""
+    folder = tmp_path_factory.mktemp("probed")
+    command = [find_uv_bin(), "python", "find", "--no-config", "--cache-dir", folder, sys.executable]
+    subprocess.run(command, cwd=folder.parent, capture_output=True, check=True)
+    return folder
+
+
 @pytest.fixture
-def project(tmp_path, index):
-    """Every index is the fake one, and the folder's name has a space and a non-ASCII letter."""
-    own = {
-        key: value for key, value in os.environ.items() if not key.startswith(("UV_", "PIP_", "LORA_ENV_"))
-    }
+def project(tmp_path, index, probed_uv_cache):
+    """An empty project that sees only the local index. Its folder's name has a space and an accent."""
+    own = {key: value for key, value in os.environ.items() if not key.startswith(NOT_INHERITED)}
     (tmp_path / "marks").mkdir()
+    shutil.copytree(probed_uv_cache, tmp_path / "uv")
     environment = {
         **own,
         **NO_GPU,

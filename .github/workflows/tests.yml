@@ -21,7 +21,7 @@ jobs:
       - uses: actions/setup-python@v5
         with:
           python-version: ${{ matrix.python }}
-      - run: python scripts/test.py -m "not live"
+      - run: python scripts/test.py --slow -m "not live"
 
   full:
     runs-on: ubuntu-latest

@@ -14,10 +14,13 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 SHARED = CHECKOUT.parent / "shared"
 LINUX = ("--os", "linux", "--arch", "x86_64", "--python", "3.11")
 A100 = ("--gpu", "a100", *LINUX)
+_TIMEOUT = 900
 
 
 @dataclass
 class Result:
+    """The exit code and the output of one command."""
+
     code: int
     out: str
     err: str
@@ -27,15 +30,22 @@ class Result:
         return json.loads(self.out)
 
     def ids(self, severity="error"):
+        """Return the ids of the findings of this severity."""
         return {finding["id"] for finding in self.json["findings"] if finding["severity"] == severity}
 
     @property
     def packages(self):
+        """The versions in the first lock, by name. The command must have succeeded."""
         assert self.code == 0, self.out + self.err
         return self.json["locks"][0]["packages"]
 
 
 class Project:
+    """A folder and the variables with which `lora-env` is run in it."""
+
+    fork_server = None
+    """The `ForkServer` that spares `run` the start of Python, if conftest.py has set one."""
+
     def __init__(self, root, environment):
         self.root = root
         self.environment = environment
@@ -48,6 +58,7 @@ class Project:
         return path
 
     def start(self, *arguments, **options):
+        """Start the command as a new process, for a test that signals it or writes to it."""
         command = [sys.executable, "-m", "lora_env", *map(str, arguments)]
         return subprocess.Popen(
             command,
@@ -60,10 +71,16 @@ class Project:
         )
 
     def run(self, *arguments):
-        process = self.start(*arguments)
-        out, err = process.communicate(timeout=900)
+        """Run the command to its end. A traceback fails the test, unless it is from `run`'s own program."""
+        if self.fork_server and self.fork_server.can_run(self.environment):
+            words = [*map(str, arguments)]
+            code, out, err = self.fork_server.run(words, self.root, self.environment, _TIMEOUT)
+        else:
+            process = self.start(*arguments)
+            out, err = process.communicate(timeout=_TIMEOUT)
+            code = process.returncode
         assert "Traceback" not in err or arguments[0] == "run", err
-        return Result(process.returncode, out, err)
+        return Result(code, out, err)
 
     def lock(self, *arguments):
         return self.run("lock", "--json", *arguments)
@@ -72,7 +89,7 @@ class Project:
         return self.run("sync", "--json", *arguments)
 
     def python(self, code):
-        """What the venv's own Python prints, started plainly."""
+        """Run `code` with the venv's own Python, without `lora-env run`, and return what it prints."""
         done = subprocess.run(
             [self.venv.python, "-c", code],
             cwd=self.root.parent,

@@ -72,6 +72,8 @@ def new_venv(path):
 class Runtime(Project):
     """A project whose commands run in a throwaway Python, which borrows lora-env from the tests' own."""
 
+    fork_server = None
+
     def __init__(self, project):
         super().__init__(project.root, project.environment)
         self.own = new_venv(project.root.parent / "run time")
