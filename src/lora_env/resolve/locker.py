@@ -11,18 +11,22 @@ from packaging.version import Version
 
 from lora_env import finding_ids
 from lora_env.credentials import redacted
+from lora_env.distributions.metadata import allows_python
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.model import NO_FLAVOUR, Lock, LockedInputs
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.project.inputs import Inputs
+from lora_env.resolve import reuse
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
+from lora_env.resolve.loosening import loosened, loosening_advice, moves
 from lora_env.resolve.problem import TargetProblem, question_for
 from lora_env.resolve.root_requirements import merge
 from lora_env.resolve.stacks.ranking import needs_torch
-from lora_env.resolve.stacks.refusals import Unsatisfied, no_fitting_torch, refusal
+from lora_env.resolve.stacks.refusals import UnknownPackage, Unsatisfied, no_fitting_torch, refusal
+from lora_env.resolve.zluda import locked_zluda
 from lora_env.target import Target, numbers
 from lora_env.values import Struct, asdict, field, replace
 
@@ -142,28 +146,30 @@ class Locker(ExitStack):
         if existing and TORCH not in request.upgrade_packages:
             problem = replace(problem, keep=existing.stack)
         if request.installed is not None:
-            from lora_env.resolve import reuse
-
             problem = reuse.preferring(problem, request.installed)
-
-        if inputs.loosen:
-            from lora_env.resolve.loosening import loosened, moves
 
         unchanged = existing and not request.upgrade_packages and existing.target.zluda == target.zluda
         own = Judge(existing.with_its_facts(self.matrix), target) if existing else judge
         if existing and unchanged and problem.keep == existing.stack and _is_fresh(existing, inputs, own):
             lock = replace(existing, inputs=_locked_inputs(inputs), unlisted=own.unlisted(existing.builds))
-            outcome = LockResult(lock, problem.why, own.findings(lock.builds))
+            outcome = LockResult(lock, problem.keep_reason.value, own.findings(lock.builds))
         else:
             attempt = partial(self._attempt, request, existing, may_compile)
             try:
-                outcome = loosened(problem, attempt) if inputs.loosen else attempt(problem)
+                outcome = (
+                    loosened(problem, attempt, adds_torchvision=inputs.adds_torchvision)
+                    if inputs.loosen
+                    else attempt(problem)
+                )
             except Unsatisfied as refused:
                 is_hopeless = any(
-                    f.id == finding_ids.HASH_MISMATCH or " named " in f.message for f in refused.findings
+                    f.id == finding_ids.HASH_MISMATCH or isinstance(f, UnknownPackage)
+                    for f in refused.findings
                 )
                 if not (inputs.loosen or is_hopeless) and any(line.specifier for line in refused.lines):
-                    refused.details += ("Run again with --loosen to move as few pins as will do.",)
+                    refused.details += tuple(
+                        loosening_advice(problem, adds_torchvision=inputs.adds_torchvision)
+                    )
                 raise
         findings = [*problem.findings, *(moves(problem, outcome.lock) if inputs.loosen else ())]
         if request.installed is not None:
@@ -186,7 +192,6 @@ class Locker(ExitStack):
 
         fetcher = self.fetcher
         from lora_env.resolve.resolution import resolve
-        from lora_env.resolve.zluda import locked_zluda
 
         self._announce_once(f"Resolving {inputs.description} for {judge.target}")
         kept = {
@@ -228,20 +233,17 @@ class Locker(ExitStack):
             zluda=zluda,
             unlisted=judge.unlisted(builds),
         )
-        why = problem.why if stack and stack.id == problem.keep else found.why
+        why = problem.keep_reason.value if stack and stack.id == problem.keep else found.why
         return LockResult(lock, why, [*findings, *found.solution.warnings(), *notes])
 
 
 def _check_python(inputs: Inputs, target: Target, *, is_open: bool) -> None:
     """A project's `requires-python` always guides the choice, but binds only its own requirements."""
-    if inputs.wanted.python and (is_open or inputs.python_is_binding):
-        from lora_env.distributions.metadata import allows_python
-
-        if not allows_python(inputs.wanted.python, target.python):
-            message = f"pyproject.toml needs Python {inputs.wanted.python}, not {target.python}"
-            raise Refusal(
-                [Finding(finding_ids.PYTHON_UNSUPPORTED, "error", (), message, "Pass another --python.")]
-            )
+    needed = inputs.wanted.python
+    if needed and (is_open or inputs.python_is_binding) and not allows_python(needed, target.python):
+        message = f"pyproject.toml needs Python {needed}, not {target.python}"
+        fix = "Pass another --python."
+        raise Refusal([Finding(finding_ids.PYTHON_UNSUPPORTED, "error", (), message, fix)])
 
 
 def _locked_inputs(inputs: Inputs) -> LockedInputs:

@@ -18,12 +18,12 @@ from lora_env.matrix.flavours import labelled, public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.stacks import Stack
 from lora_env.project.lines import Line
-from lora_env.resolve.problem import TargetProblem
+from lora_env.resolve.problem import KeepReason, TargetProblem
 from lora_env.resolve.root_requirements import RootRequirement, merge, pin_of
-from lora_env.resolve.stacks.ranking import Ranking
-from lora_env.resolve.stacks.refusals import Unsatisfied
+from lora_env.resolve.stacks.ranking import Ranking, needs_torch
+from lora_env.resolve.stacks.refusals import StackIndexError, Unsatisfied
 from lora_env.resolve.stacks.torch_candidate import TorchCandidate
-from lora_env.values import replace
+from lora_env.values import Struct, replace
 
 T = TypeVar("T")
 _MOST_ATTEMPTS = 60
@@ -40,40 +40,95 @@ class Step(IntEnum):
 Steps = Mapping[str, Step]
 
 
-def loosened(problem: TargetProblem, attempt: Callable[[TargetProblem], T]) -> T:
-    """The stack is found without the network. Each conflict outside it then frees one of its own pins.
+class _Plan(Struct, frozen=True):
+    """Changes to the user's lines, and the stack that the changed lines fit."""
 
-    Whatever lifts a conflict must change one of the lines in it, so trying those, the fewest first,
-    finds a smallest change.
+    steps: Steps
+    stack: Stack | None
+
+
+def loosened(problem: TargetProblem, attempt: Callable[[TargetProblem], T], *, adds_torchvision: bool) -> T:
+    """Return what `attempt` gives for the problem, changing as few of the user's lines as that takes.
+
+    The stack is chosen without the network. Any other conflict can only be lifted by changing one of the
+    lines in that conflict, so trying those lines, the fewest first, finds a smallest change.
     """
     try:
         return attempt(problem)
     except Unsatisfied as refused:
-        first = refused
-    numbers, ranking = itertools.count(), Ranking(problem.judge, {})
-    queue: list[tuple[object, int, Steps, Stack | None]] = []
+        first_refusal = refused
+    tie_breakers, ranking = itertools.count(), Ranking(problem.judge, {})
+    queue: list[tuple[object, int, _Plan]] = []
     seen = set()
 
-    def offer(given: Steps) -> None:
-        steps, stack = _for_a_stack(problem, ranking, given)
-        if (steps or stack) and (key := frozenset(steps.items())) not in seen:
+    def enqueue(given: Steps) -> None:
+        plan = next(iter(_plans(problem, ranking, given)), _Plan(given, None))
+        if (plan.steps or plan.stack) and (key := frozenset(plan.steps.items())) not in seen:
             seen.add(key)
-            # Of equals, a library moves before the stack does.
-            size = (len(steps), sum(steps.values()), sum(map(problem.judge.matrix.governs, given)))
-            heapq.heappush(queue, (size, next(numbers), steps, stack))
+            # Among changes of one size, a library moves before the stack does.
+            size = (len(plan.steps), sum(plan.steps.values()), sum(map(problem.judge.matrix.governs, given)))
+            heapq.heappush(queue, (size, next(tie_breakers), plan))
 
-    offer({})
+    enqueue({})
     for _ in range(_MOST_ATTEMPTS):
         if not queue:
             break
-        _, _, steps, stack = heapq.heappop(queue)
+        _, _, plan = heapq.heappop(queue)
         try:
-            return attempt(_changed(problem, steps, stack))
+            return attempt(_changed(problem, plan))
         except Unsatisfied as refused:
             for name, step in _remedies(problem.judge, refused):
-                offer({**steps, name: step})
-    first.details += ("--loosen found no change to the pins that helps.",)
-    raise first
+                enqueue({**plan.steps, name: step})
+        except StackIndexError as error:
+            if plan.stack and _needs_index(problem, plan, adds_torchvision):
+                error.details += (
+                    f"--loosen chose torch {plan.stack.build}, which needs the index {plan.stack.index}.",
+                    *_edits_to_avoid_index(problem, _plans(problem, ranking, {}), adds_torchvision),
+                )
+            raise
+    first_refusal.details += ("--loosen found no change to the pins that helps.",)
+    raise first_refusal
+
+
+def loosening_advice(problem: TargetProblem, *, adds_torchvision: bool) -> Iterator[str]:
+    """Yield the lines that suggest `--loosen` under a refusal, and say if it would need another index.
+
+    No request is made, since a lock must not depend on which hosts answer.
+    """
+    yield "Run again with --loosen to move as few pins as will do."
+    if needs_torch(problem.judge, merge(problem.lines)):
+        for plan in _plans(problem, Ranking(problem.judge, {}), {})[:1]:
+            if plan.stack and _needs_index(problem, plan, adds_torchvision):
+                yield (
+                    f"It would take torch {plan.stack.build}, whose wheels the matrix does not record, "
+                    f"so the index {plan.stack.index} must be reachable."
+                )
+
+
+def _needs_index(problem: TargetProblem, plan: _Plan, adds_torchvision: bool) -> bool:
+    """Return whether the plan's stack has wheels that only a request to its own index can find."""
+    changed = _changed(problem, plan)
+    ranking = changed.ranking(merge(changed.lines), adds_torchvision=adds_torchvision)
+    return any(one.stack is plan.stack and not ranking.wheels_known(one) for one in ranking.unranked)
+
+
+def _edits_to_avoid_index(problem: TargetProblem, plans: list[_Plan], adds_torchvision: bool) -> list[str]:
+    """Return instructions for editing the list so that it fits the nearest stack whose wheels are known."""
+    plan = next((plan for plan in plans if not _needs_index(problem, plan, adds_torchvision)), None)
+    if not (plan and plan.stack):
+        return []
+    torch, edits = f"torch=={plan.stack.build}", []
+    for line in problem.lines:
+        if step := plan.steps.get(line.name):
+            extras = f"[{','.join(sorted(line.extras))}]" if line.extras else ""
+            freed = torch if line.name == TORCH else f"{line.name}{extras}{_applied(line, step).specifier}"
+            old = f"{line.text} ({line.origin})"
+            edits.append(f"  remove {old}" if step == Step.DROP else f"  change {old} to {freed}")
+    if TORCH not in plan.steps:
+        edits.append(f"  add {torch}")
+    if problem.flavour not in (None, plan.stack.flavour):
+        edits.append(f"  remove the line that names PyTorch's index for {problem.flavour}")
+    return ["To lock without that index, edit the requirements and run again:", *edits]
 
 
 def _remedies(judge: Judge, refused: Unsatisfied) -> Iterator[tuple[str, Step]]:
@@ -114,20 +169,20 @@ def _centre(ask: RootRequirement) -> Version | None:
     return ask.pin or max(bounds, default=None)
 
 
-def _changed(problem: TargetProblem, steps: Steps, stack: Stack | None) -> TargetProblem:
-    asked = merge(problem.lines)
+def _changed(problem: TargetProblem, plan: _Plan) -> TargetProblem:
+    asked, steps, stack = merge(problem.lines), plan.steps, plan.stack
     return replace(
         problem,
         lines=_lines(problem.lines, steps),
         flavour=problem.flavour if stack is None or stack.flavour == problem.flavour else None,
         keep=stack.id if stack else problem.keep,
-        why="the known-good stack nearest to the list's pins",
+        keep_reason=KeepReason.NEAREST,
         most_stacks=_STACKS_PER_ATTEMPT,
         preferred_versions={name: centre for name in steps if (centre := _centre(asked[name]))},
     )
 
 
-def _for_a_stack(problem: TargetProblem, ranking: Ranking, given: Steps) -> tuple[Steps, Stack | None]:
+def _plans(problem: TargetProblem, ranking: Ranking, given: Steps) -> list[_Plan]:
     """`given`, and what else the nearest stack asks for."""
     judge, pinned = problem.judge, _centre(merge(problem.lines).get(TORCH, RootRequirement()))
     asked = merge(_lines(problem.lines, given))
@@ -148,8 +203,8 @@ def _for_a_stack(problem: TargetProblem, ranking: Ranking, given: Steps) -> tupl
             abs(releases.index(choice.stack.torch) - releases.index(public(pinned))) if pinned else 0,
             sum(steps.values()),
         )
-        plans.append((size, {**given, **steps}, choice.stack))
-    return min(plans, key=lambda plan: plan[0])[1:] if plans else (given, None)
+        plans.append((size, _Plan({**given, **steps}, choice.stack)))
+    return [plan for _, plan in sorted(plans, key=lambda entry: entry[0])]
 
 
 def _steps_to(judge: Judge, torch: Version, asked: Mapping[str, RootRequirement]) -> dict[str, Step] | None:

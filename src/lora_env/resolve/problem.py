@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from enum import Enum
 
 from packaging.version import Version
 
@@ -18,7 +19,13 @@ from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.ranking import Ranking
 from lora_env.values import Struct, field, replace
 
-KEPT = "the existing lock has it"
+
+class KeepReason(Enum):
+    """The reason for preferring one stack over newer ones. Its value is shown to the user."""
+
+    LOCKED = "the existing lock has it"
+    INSTALLED = "it is installed, and is known-good here"
+    NEAREST = "the known-good stack nearest to the list's pins"
 
 
 class TargetProblem(Struct, frozen=True, kw_only=True):
@@ -29,8 +36,7 @@ class TargetProblem(Struct, frozen=True, kw_only=True):
     """What was set aside, and why."""
     keep: str | None = None
     """The stack to prefer."""
-    why: str = KEPT
-    """The reason for that."""
+    keep_reason: KeepReason = KeepReason.LOCKED
     most_stacks: int | None = None
     preferred_versions: Mapping[str, Version] = field(default_factory=dict)
 
@@ -49,7 +55,7 @@ class TargetProblem(Struct, frozen=True, kw_only=True):
         is_late = torch_at_cutoff and any(
             stack.id == self.keep and stack.torch > torch_at_cutoff for stack in self.judge.stacks
         )
-        keep = None if is_late and self.why == KEPT else self.keep
+        keep = None if is_late and self.keep_reason is KeepReason.LOCKED else self.keep
         return Ranking(self.judge, asked, flavour=self.flavour, keep=keep, torch_at_cutoff=torch_at_cutoff)
 
 

@@ -11,15 +11,13 @@ from lora_env.findings import Finding, errors_in
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.flavours import labelled
 from lora_env.matrix.judge import TORCH, Judge
-from lora_env.resolve.problem import TargetProblem
+from lora_env.resolve.problem import KeepReason, TargetProblem
 from lora_env.values import replace
 
 
 def preferring(problem: TargetProblem, installed: Mapping[str, Version]) -> TargetProblem:
     stack = problem.judge.stack(installed.get(TORCH))
-    return (
-        replace(problem, keep=stack.id, why="it is installed, and is known-good here") if stack else problem
-    )
+    return replace(problem, keep=stack.id, keep_reason=KeepReason.INSTALLED) if stack else problem
 
 
 def is_reused(lock: Lock, installed: Mapping[str, Version], judge: Judge) -> bool:

@@ -18,7 +18,13 @@ from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.solver.conflicts import Conflict
 from lora_env.resolve.solver.solve import Solution
 from lora_env.resolve.stacks.ranking import Ranking, needs_torch
-from lora_env.resolve.stacks.refusals import Unsatisfied, no_fitting_torch, refusal
+from lora_env.resolve.stacks.refusals import (
+    StackIndexError,
+    UnknownPackage,
+    Unsatisfied,
+    no_fitting_torch,
+    refusal,
+)
 from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct
 
@@ -171,13 +177,10 @@ class Search:
             choice.index
             for choice, conflict in failures.items()
             if choice.index != PYPI
-            and any(
-                f.id == finding_ids.NOT_FOUND and f.packages[0] == TORCH and " named " in f.message
-                for f in conflict.findings
-            )
+            and any(isinstance(f, UnknownPackage) and f.packages[0] == TORCH for f in conflict.findings)
         ]
         if lacking and len(lacking) == len(failures):
-            raise OutsideError(
+            raise StackIndexError(
                 f"the matrix has no record of the torch wheel that is needed, and {lacking[0]} offers none",
                 f"Check any proxy, or name a mirror in {mirror_variable(lacking[0].partition('/')[0])}.",
                 id=finding_ids.NETWORK,

@@ -15,6 +15,7 @@ from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import PYPI
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
+from lora_env.resolve.stacks.refusals import StackIndexError
 
 _THREADS = 32
 """More would be little quicker, and a name server may drop a larger burst of look-ups."""
@@ -46,7 +47,7 @@ class Fetcher:
         except OutsideError as error:
             if source == PYPI or ":" in source:
                 raise
-            raise OutsideError(
+            raise StackIndexError(
                 f"the matrix has no record of the {name} wheel that is needed from {source}, "
                 f"and that index does not answer: {error}",
                 f"Try again online, or name a mirror in {mirror_variable(source.partition('/')[0])}.",

@@ -13,6 +13,7 @@ from lora_env.project.lines import Line
 from lora_env.resolve.root_requirements import RootRequirement, disjoint
 from lora_env.resolve.solver.candidates import Candidate
 from lora_env.resolve.solver.provider import Provider, SolverRequirement
+from lora_env.resolve.stacks.refusals import UnknownPackage
 from lora_env.values import Struct
 
 Cause = tuple[SolverRequirement, Candidate | None]
@@ -108,7 +109,7 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
     )
     if not versions:
         message = f"{where} has no package named {name} ({told})"
-        return Finding(
+        return UnknownPackage(
             finding_ids.NOT_FOUND,
             "error",
             packages,

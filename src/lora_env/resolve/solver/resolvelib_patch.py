@@ -1,4 +1,7 @@
-"""resolvelib's search, without the work that it repeats."""
+"""resolvelib's search, with a fix for wrong answers and less repeated work.
+
+This module overrides private methods of resolvelib, which is why `pyproject.toml` caps its version.
+"""
 
 from __future__ import annotations
 
@@ -7,55 +10,69 @@ from typing import Any
 
 from resolvelib import BaseReporter
 from resolvelib.resolvers import Criterion, Resolution
+from resolvelib.structs import RequirementInformation
 
 from lora_env.resolve.solver.candidates import Candidate
 from lora_env.resolve.solver.provider import Provider, SolverRequirement
 
+PackageCriterion = Criterion[SolverRequirement, Candidate]
+_LARGEST_HISTORY = 1_000_000
+"""A bounded history holds this many packages times rounds, which is all the rounds of 1,000 packages."""
 
-def most_rounds(roots: list[SolverRequirement]) -> int:
-    return 10_000 + 2 * len(roots)
 
-
-class _FirstConflict(BaseReporter[SolverRequirement, Candidate, str]):
-    def __init__(self) -> None:
-        self.causes: list[tuple[SolverRequirement, Candidate | None]] = []
-
-    def rejecting_candidate(
-        self, criterion: Criterion[SolverRequirement, Candidate], candidate: Candidate
-    ) -> None:
-        if not self.causes and any(entry.parent is None for entry in criterion.information):
-            self.causes = [(entry.requirement, entry.parent) for entry in criterion.information]
+class HistoryLost(Exception):
+    """The search has to step back but has dropped old rounds, so it must be run again with all of them."""
 
 
 class PatchedResolution(Resolution[SolverRequirement, Candidate, str]):
-    """Each round asks again about every package. A criterion is replaced when it changes, so while it is
-    the same object, the answer is the same.
+    """resolvelib's resolution loop, which pins one package in each round.
+
+    `_remove_information_from_criteria` corrects its answers. The other overrides change no answer. They
+    are here because every round asks about every package and keeps a copy of the whole state, so time
+    and memory grow with the square of the number of packages. resolvelib replaces a criterion whenever
+    it changes, so an answer that was cached for the same criterion object still holds.
     """
 
-    def __init__(self, provider: Provider) -> None:
-        self.first_conflict = _FirstConflict()
-        """The first with a line of the user's, which says more than giving up does."""
-        super().__init__(provider, self.first_conflict)
+    def __init__(
+        self,
+        provider: Provider,
+        reporter: BaseReporter[SolverRequirement, Candidate, str],
+        *,
+        bounds_history: bool = False,
+    ) -> None:
+        """With `bounds_history`, `resolve` may raise `HistoryLost`."""
+        super().__init__(provider, reporter)
+        self._bounds_history = bounds_history
+        self._has_lost_history = False
         self._satisfied: dict[str, tuple[object, Candidate]] = {}
         self._preferences: dict[str, tuple[object, object, Any]] = {}
 
     def _push_new_state(self) -> None:
-        """Every round keeps a copy of the pins, and an OrderedDict's is three times a dict's in size."""
-        if type(self.state.mapping) is not dict:
-            self._states[-1] = self.state._replace(mapping=dict(self.state.mapping))
+        """Keep only the latest state once a bounded history is full, since only a step back needs more."""
         super()._push_new_state()
+        if self._bounds_history and len(self._states) * len(self.state.criteria) > _LARGEST_HISTORY:
+            self._has_lost_history = True
+        if self._has_lost_history:
+            del self._states[:-1]
+
+    def _backjump(self, causes: list[RequirementInformation[SolverRequirement, Candidate]]) -> bool:
+        if self._has_lost_history:
+            raise HistoryLost
+        return super()._backjump(causes)
 
     def _remove_information_from_criteria(
-        self, criteria: dict[str, Criterion[SolverRequirement, Candidate]], parents: Collection[str]
+        self, criteria: dict[str, PackageCriterion], parents: Collection[str]
     ) -> None:
-        """Their pins go too. One that stayed might come to fit again, with its own needs forgotten."""
+        """Also unpin `parents`.
+
+        resolvelib drops their dependencies but keeps their pins, so it could later accept such a pin again
+        and leave its dependencies out.
+        """
         super()._remove_information_from_criteria(criteria, parents)
         for name in parents:
             del self.state.mapping[name]
 
-    def _is_current_pin_satisfying(
-        self, name: str, criterion: Criterion[SolverRequirement, Candidate]
-    ) -> bool:
+    def _is_current_pin_satisfying(self, name: str, criterion: PackageCriterion) -> bool:
         if (pin := self._states[-1].mapping.get(name)) is None:
             return False
         known = self._satisfied.get(name)

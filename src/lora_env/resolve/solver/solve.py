@@ -5,8 +5,9 @@ from __future__ import annotations
 import contextlib
 from collections.abc import Callable, Iterator, Mapping
 
-import resolvelib
 from packaging.version import Version
+from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep
+from resolvelib.resolvers import Criterion
 
 from lora_env import finding_ids
 from lora_env.errors import LoraEnvError, Refusal
@@ -15,15 +16,18 @@ from lora_env.lockfile.model import LockedFile, LockedPackage
 from lora_env.resolve.fetch.direct import Direct
 from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.root_requirements import ADDED, ASKED, RootRequirement, quoted
+from lora_env.resolve.solver.backjumping import missed_solution, prove_unsatisfiable
 from lora_env.resolve.solver.candidates import COMPILED, NEWER_GLIBC, Candidate, Finder
-from lora_env.resolve.solver.conflicts import Conflict, explain
-from lora_env.resolve.solver.descent import Descent
+from lora_env.resolve.solver.conflicts import Cause, Conflict, explain
 from lora_env.resolve.solver.provider import Provider, SolverRequirement, needs_of
-from lora_env.resolve.solver.resolvelib_patch import PatchedResolution, most_rounds
+from lora_env.resolve.solver.resolvelib_patch import HistoryLost, PatchedResolution
 from lora_env.resolve.stacks.refusals import Unsatisfied
 from lora_env.values import Struct, replace
 
-_FEW_STEPS_BACK, _MANY_STEPS_BACK = 2, 30
+_STEPS_BACK_BEFORE_PROOF = 2
+"""Most searches that succeed step back no more often than this, and so never pay for a proof."""
+_MOST_ROUNDS = 10_000
+"""resolvelib gives up after this many rounds, plus two for each requirement of the user's."""
 
 
 class Solution(Struct, frozen=True):
@@ -125,36 +129,88 @@ def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -
     ]
     for need in roots:
         provider.look_ahead(need)
-    try:
-        pins = (rounds := Descent(provider)).pins(roots, _FEW_STEPS_BACK)
-    except resolvelib.ResolutionTooDeep:
-        raise _given_up(provider, explain(provider, rounds.first_conflict.causes)) from None
-    outcome = _solve_with_backtracking(provider, roots, rounds) if pins is None else pins
+    outcome = _find_pins(provider, roots)
     return outcome if isinstance(outcome, Conflict) else _reachable(provider, roots, outcome)
 
 
-def _solve_with_backtracking(
-    provider: Provider, roots: list[SolverRequirement], rounds: PatchedResolution
-) -> Mapping[str, Candidate] | Conflict:
-    """Each search starts afresh, with the metadata that the earlier ones read."""
-    from lora_env.resolve.solver.backjumping import missed_solution, prove_unsatisfiable
+class _Disproved(Exception):
+    """Raised to stop resolvelib's search once the requirements are proven to have no solution."""
 
+    def __init__(self, causes: list[Cause]) -> None:
+        self.causes = causes
+
+
+class _ConflictWatcher(BaseReporter[SolverRequirement, Candidate, str]):
+    """A reporter that stops a hopeless search early, and remembers the first conflict that it saw.
+
+    Left alone, resolvelib would try every version of unrelated packages before it refused.
+    """
+
+    def __init__(self, provider: Provider, roots: list[SolverRequirement]) -> None:
+        self._provider = provider
+        self._roots = roots
+        self._steps_back = 0
+        self._has_tried_proof = False
+        self.first_conflict: list[Cause] = []
+        """The first conflict that involves a line of the user's. It is shown if the search gives up."""
+
+    def rejecting_candidate(
+        self, criterion: Criterion[SolverRequirement, Candidate], candidate: Candidate
+    ) -> None:
+        if not self.first_conflict and any(entry.parent is None for entry in criterion.information):
+            self.first_conflict = [(entry.requirement, entry.parent) for entry in criterion.information]
+
+    def resolving_conflicts(self, causes: object) -> None:
+        self._steps_back += 1
+        if self._steps_back > _STEPS_BACK_BEFORE_PROOF:
+            self.try_proof()
+
+    def try_proof(self) -> None:
+        """Raise `_Disproved` if there provably is no solution. Only the first call does any work."""
+        if not self._has_tried_proof:
+            self._has_tried_proof = True
+            if causes := prove_unsatisfiable(self._provider, self._roots):
+                raise _Disproved(causes)
+
+
+def _find_pins(provider: Provider, roots: list[SolverRequirement]) -> Mapping[str, Candidate] | Conflict:
+    """Return a candidate for each identifier, or the conflict that prevents a solution.
+
+    resolvelib sometimes refuses requirements that do have a solution. So a refusal that is not proven is
+    checked by a second search, which reuses the metadata that has been read.
+    """
+    watcher = _ConflictWatcher(provider, roots)
     failure: Conflict | Unsatisfied
     try:
-        if causes := prove_unsatisfiable(provider, roots):
-            return explain(provider, causes)
-        pins = (rounds := Descent(provider)).pins(roots, _MANY_STEPS_BACK)
-        return pins or (rounds := PatchedResolution(provider)).resolve(roots, most_rounds(roots)).mapping
-    except resolvelib.ResolutionImpossible as error:
+        return _run_resolvelib(provider, roots, watcher)
+    except ResolutionImpossible as error:
         failure = explain(provider, [(cause.requirement, cause.parent) for cause in error.causes])
-    except resolvelib.ResolutionTooDeep:
-        failure = _given_up(provider, explain(provider, rounds.first_conflict.causes))
-    with contextlib.suppress(resolvelib.ResolutionTooDeep, LoraEnvError):  # Then the first answer stands.
+    except _Disproved as proof:
+        return explain(provider, proof.causes)
+    except ResolutionTooDeep:
+        failure = _given_up(provider, explain(provider, watcher.first_conflict))
+    with contextlib.suppress(ResolutionTooDeep, LoraEnvError):  # Then resolvelib's refusal stands.
         if pins := missed_solution(provider, roots):
             return pins
     if isinstance(failure, Unsatisfied):
         raise failure
     return failure
+
+
+def _run_resolvelib(
+    provider: Provider, roots: list[SolverRequirement], watcher: _ConflictWatcher
+) -> Mapping[str, Candidate]:
+    """Return resolvelib's pins. If it finds none, try a proof, whose causes make the clearer refusal."""
+    most_rounds = _MOST_ROUNDS + 2 * len(roots)
+    try:
+        with contextlib.suppress(HistoryLost):
+            bounded = PatchedResolution(provider, watcher, bounds_history=True)
+            return bounded.resolve(roots, most_rounds).mapping
+        watcher.try_proof()
+        return PatchedResolution(provider, watcher).resolve(roots, most_rounds).mapping
+    except ResolutionImpossible:
+        watcher.try_proof()
+        raise
 
 
 def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping
 
 from lora_env import finding_ids
-from lora_env.errors import Refusal
+from lora_env.errors import OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
@@ -23,6 +23,14 @@ class Unsatisfied(Refusal):
     def __init__(self, findings: list[Finding], lines: list[Line], nearest: Iterable[str] = ()) -> None:
         super().__init__(findings, [*quoted(lines), *nearest])
         self.lines = lines
+
+
+class UnknownPackage(Finding):
+    """A finding that an index has no package of this name at all, so that no other version would help."""
+
+
+class StackIndexError(OutsideError):
+    """A stack's own index, such as PyTorch's, was needed for a wheel that the matrix lacks, and failed."""
 
 
 def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:

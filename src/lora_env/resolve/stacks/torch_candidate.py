@@ -142,10 +142,9 @@ class TorchCandidate:
         if not (known := [v for v in self.judge.matrix.builds(TORCH) if self.judge.pypi_build(TORCH, v)]):
             return []
         nearest = max((version for version in known if version <= self.torch), default=min(known))
+        context = f"the matrix lacks torch {self.torch}, so it is judged like the nearest release on PyPI"
         return [
-            replace(
-                error, message=f"the matrix lacks torch {self.torch}, and PyPI's nearest, {error.message}"
-            )
+            replace(error, message=f"{context}: {error.message}")
             for error in errors_in(self.judge.about(TORCH, nearest, nearest))
             if error.id != finding_ids.PYTHON_UNSUPPORTED
         ]
@@ -189,8 +188,24 @@ class TorchCandidate:
         faults = [errors_in(self.judge.about(name, version, self.torch)) for version in sorted(samples)]
         if not faults or not all(faults):
             return []
-        sampled, asked = f"{name} {max(samples)}", f"{name}{ask.specifier}"
-        return [replace(fault, message=fault.message.replace(sampled, asked)) for fault in faults[-1]]
+        return list(self._rule_errors(name, max(samples), f"{name}{ask.specifier}")) or faults[-1]
+
+    def _rule_errors(self, name: str, sample: Version, subject: str) -> Iterator[Finding]:
+        """Yield the errors that the rules find in a sample version, worded about `subject`.
+
+        The judge would name the sample, which may be a version that was never released.
+        """
+        matrix, target = self.judge.matrix, self.judge.target
+        for rule in matrix.rules_of(name):
+            if not rule.holds(sample, target, self.torch, self.flavour):
+                continue
+            message = f"{subject} {rule.reason}"
+            if rule.broken:
+                packages = (name, TORCH) if rule.torch or rule.cuda else (name,)
+                yield Finding(rule.finding, "error", packages, message, rule.fix)
+            elif lacking := [c for c in rule.calls if target.zluda and matrix.zluda.lacks(target.zluda, c)]:
+                message += f", and ZLUDA {target.zluda} lacks {' and '.join(lacking)}"
+                yield Finding(rule.finding, "error", (name, "zluda"), message, rule.fix)
 
     def _faults(self, name: str, version: Version) -> list[Finding]:
         found = errors_in(self.judge.about(name, version, self.torch))
