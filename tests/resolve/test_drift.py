@@ -63,13 +63,15 @@ def test_a_refusal_points_at_the_lines_and_offers_to_keep_each(project):
     project.write("requirements.txt", "einops\n# the stack\ntorch==2.5.1+cpu\nxformers==0.0.27+cu118\n")
     result = project.run("lock", *WINDOWS)
     assert result.code == 1
-    assert result.out.splitlines()[-6:] == [
+    assert result.out.splitlines()[-7:] == [
         "  torch==2.5.1+cpu          requirements.txt:3",
         "  xformers==0.0.27+cu118    requirements.txt:4",
         "Nearest known-good stacks:",
         "  keep xformers  torch 2.3.1+cu118, torchvision 0.18.1, xformers 0.0.27",
         "  keep torch     torch 2.5.1+cu124, torchvision 0.20.1, xformers 0.0.29.post1",
         "Run again with --loosen to move as few pins as will do.",
+        "It would take torch 2.3.1+cu118, whose wheels the matrix does not record, "
+        "so the index pytorch/cu118 must be reachable.",
     ]
 
 

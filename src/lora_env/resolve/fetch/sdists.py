@@ -111,11 +111,14 @@ class SourceReader:
 
     def _unpacked(self, source: str, file: File) -> Path:
         if file not in self._folders:
-            from lora_env.resolve.fetch.unpacking import unpack
+            from lora_env.archives import ArchiveError, unpack  # A warm cache needs no tarfile or zipfile.
 
             scratch = self._scratch()
             self.sources.index(source).download(file, scratch / file.name)
-            self._folders[file] = unpack(scratch / file.name, scratch / "source")
+            try:
+                self._folders[file] = unpack(scratch / file.name, scratch / "source")
+            except ArchiveError as error:
+                raise BuildFailed(f"its archive cannot be unpacked, because {error}") from None
         return self._folders[file]
 
     def close(self) -> None:
