@@ -1,4 +1,4 @@
-"""An installed environment of any make: a venv, a conda environment or a portable Python."""
+"""This module finds the packages of any kind of environment: a venv, conda or a portable Python."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import Counter
 from functools import cached_property
 from pathlib import Path
 
-from lora_env.environment.venvs import Installed, Venv, installed_in
+from lora_env.environment.venvs import Installed, Venv, read_site_packages
 from lora_env.errors import UsageError
 from lora_env.target import TargetSpec, normalise_arch
 from lora_env.values import Struct
@@ -22,18 +22,20 @@ _PYTHONS = ("Scripts/python.exe", "python.exe", "bin/python", "bin/python3")
 
 
 class Environment(Struct, frozen=True, dict=True):
+    """An environment that exists on disk. It is only read, so it may be another machine's."""
+
     root: Path
     sites: tuple[Path, ...]
-    """In the order in which Python searches them."""
+    """The site-packages folders, in the order in which Python searches them."""
 
     @classmethod
     def at(cls, path: Path) -> Environment:
-        """`path` is the environment's folder, its Python, or its site-packages."""
-        # Not resolved: a venv's Python is a link to another.
+        """Open the environment at `path`, which is its folder, its Python or its site-packages."""
+        # The path is not resolved, because a venv's Python is a link to a Python outside the venv.
         path = path.absolute()
         if path.name in ("site-packages", "dist-packages") and path.is_dir():
-            above = path.parents[1] if path.parent.name == "Lib" or len(path.parents) < 3 else path.parents[2]
-            return cls(above, (path,))
+            root = path.parents[1] if path.parent.name == "Lib" or len(path.parents) < 3 else path.parents[2]
+            return cls(root, (path,))
         if path.is_file():
             path = path.parents[1] if path.parent.name in ("bin", "Scripts") else path.parent
         venv = Venv(path.resolve())
@@ -50,42 +52,53 @@ class Environment(Struct, frozen=True, dict=True):
 
     @cached_property
     def python(self) -> Path | None:
+        """Return the environment's interpreter, or None if it has none."""
         return next((path for name in _PYTHONS if (path := self.root / name).is_file()), None)
 
     @cached_property
     def all_installed(self) -> list[Installed]:
-        return [found for site in self.sites for found in installed_in(site)]
+        """Return every installed package, including second copies of the same name.
+
+        An `.egg-link` whose project is gone is left out, since it has no version that could be judged.
+        """
+        packages = (package for site in self.sites for package in read_site_packages(site))
+        return [package for package in packages if package.linked_metadata or not package.is_linked]
 
     @cached_property
     def installed(self) -> dict[str, Installed]:
-        """Of two copies, the one in the earlier folder, or else the one installed later."""
+        """Return the installed packages by name.
 
-        def order(found: Installed) -> tuple[int, float]:
-            return -self.sites.index(found.info.parent), found.info.stat().st_mtime
+        Of two copies, the one in the earlier folder counts. Within a folder a real copy beats an `.egg-link`,
+        and otherwise the one that was installed later counts.
+        """
 
-        return {found.name: found for found in sorted(self.all_installed, key=order)}
+        def precedence(package: Installed) -> tuple[int, bool, float]:
+            return -self.sites.index(package.info.parent), not package.is_linked, package.info.stat().st_mtime
+
+        return {package.name: package for package in sorted(self.all_installed, key=precedence)}
 
     @cached_property
     def facts(self) -> TargetSpec:
-        """From its layout and its wheels' tags, so that another machine's folder can be checked."""
-        tags = [tag.split("-") for found in self.all_installed for tag in found.tags if tag.count("-") == 2]
+        """Return the OS, CPU and Python that the folder's layout and its wheels' tags show.
+
+        Nothing is run, so that a folder from another machine can be checked too.
+        """
+        tags = [
+            tag.split("-") for package in self.all_installed for tag in package.tags if tag.count("-") == 2
+        ]
         native = Counter(platform for _, _, platform in tags if platform != "any").most_common(1)
         platform = native[0][0] if native else ""
-        is_windows = platform.startswith("win") or (not platform and self.sites[0].parent.name == "Lib")
-        os = (
-            "windows"
-            if is_windows
-            else "macos"
-            if platform.startswith("macosx")
-            else "linux"
-            if platform
-            else ""
-        )
+        if not platform:
+            os = "windows" if self.sites[0].parent.name == "Lib" else ""
+        elif platform.startswith("win"):
+            os = "windows"
+        else:
+            os = "macos" if platform.startswith("macosx") else "linux"
         arch = re.search(r"(x86_64|amd64|aarch64|arm64)$", platform)
         names = [self.sites[0].parent.name, *(path.stem for path in self.root.glob("python3?*.dll"))]
         names += [abi for _, abi, _ in tags]
         pythons = (
-            f"3.{found[1]}" for name in names if (found := re.fullmatch(r"(?:python|cp)3\.?(\d+)", name))
+            f"3.{match[1]}" for name in names if (match := re.fullmatch(r"(?:python|cp)3\.?(\d+)", name))
         )
         return TargetSpec(
             os=os,
@@ -95,7 +108,7 @@ class Environment(Struct, frozen=True, dict=True):
 
     @property
     def library_folders(self) -> list[Path]:
-        """Where conda puts shared libraries."""
+        """Return the folders in which conda puts shared libraries."""
         return [
             self.root / "lib",
             self.root / "Library" / "bin",
@@ -105,7 +118,11 @@ class Environment(Struct, frozen=True, dict=True):
 
 
 def _sites_in(root: Path, python: str) -> list[Path]:
-    """conda links `python3.1` to `python3.11`, and an old Python may have left an empty folder behind."""
+    """Return a list of the one site-packages folder under `root` that is in use, or an empty list.
+
+    There can seem to be several: conda links `python3.1` to `python3.11`, and an old Python may have left a
+    folder behind. The folder of this Python version is preferred, and then the one with the most packages.
+    """
     sites = {site.resolve() for pattern in _SITES for site in root.glob(pattern) if site.is_dir()}
-    ours = {site for site in sites if site.parent.name in ("Lib", f"python{python}")}
-    return sorted(ours or sites, key=lambda site: (-len(list(site.glob("*-info"))), site))[:1]
+    matching = {site for site in sites if site.parent.name in ("Lib", f"python{python}")}
+    return sorted(matching or sites, key=lambda site: (-len(list(site.glob("*-info"))), site))[:1]

@@ -1,4 +1,7 @@
-"""What each installed binary was really built for, whatever its version label says. Nothing is imported."""
+"""This module reads what each installed binary was really built for, whatever its version label says.
+
+Only files are read. Nothing is imported, so a broken package does no harm.
+"""
 
 from __future__ import annotations
 
@@ -27,43 +30,55 @@ from lora_env.values import Struct, replace
 _OVERRIDE = "HSA_OVERRIDE_GFX_VERSION"
 
 
-class _OnDisk(Struct, frozen=True):
-    found: Installed
+class _InstalledFiles(Struct, frozen=True):
+    """An installed package's files, presented as a wheel's so that the wheel readers work on them."""
+
+    package: Installed
 
     def namelist(self) -> list[str]:
-        folder = self.found.info.parent / self.found.name
+        """Return the files directly inside the package's own folder, and a name for its METADATA."""
+        folder = self.package.info.parent / self.package.name
         return [*(f"{folder.name}/{path.name}" for path in folder.glob("*")), "this.dist-info/METADATA"]
 
     def read(self, name: str, /) -> bytes:
         if name.endswith(".dist-info/METADATA"):
-            return self.found.metadata_text.encode()
+            return self.package.metadata_text.encode()
         try:
-            return (self.found.info.parent / name).read_bytes()
+            return (self.package.info.parent / name).read_bytes()
         except OSError:
             raise KeyError(name) from None
 
 
-def _version_inside(wheel: Wheel) -> Version | None:
+def _version_in_files(wheel: Wheel) -> Version | None:
+    """Return the `__version__` in the package's `version.py`, or None."""
     with contextlib.suppress(SyntaxError, ValueError, KeyError):
         return Version(str(assignments(wheel.text(f"{wheel.package}/version.py"))["__version__"]))
     return None
 
 
-def _read(found: Installed, reader: str, target: Target, matrix: Matrix) -> tuple[Version, Build | None]:
-    """The real version, and the build if its files say what that is."""
-    name = "-".join([found.name, str(found.version), *(found.tags or ["py3-none-unknown"])[:1]]) + ".whl"
-    wheel = Wheel(found.name, found.version, name, _OnDisk(found), target, lambda requirement: ())
-    inside = _version_inside(wheel)
-    version = inside if inside and public(inside) != public(found.version) else found.version
-    if (inside is None and reader in ("torch", "domain-library")) or not (
-        found.info.parent / found.name
+def _read_build(
+    package: Installed, reader: str, target: Target, matrix: Matrix
+) -> tuple[Version, Build | None]:
+    """Return the package's real version, and its build if its files say what that is."""
+    filename = (
+        "-".join([package.name, str(package.version), *(package.tags or ["py3-none-unknown"])[:1]]) + ".whl"
+    )
+    wheel = Wheel(
+        package.name, package.version, filename, _InstalledFiles(package), target, lambda requirement: ()
+    )
+    file_version = _version_in_files(wheel)
+    version = (
+        file_version if file_version and public(file_version) != public(package.version) else package.version
+    )
+    if (file_version is None and reader in ("torch", "domain-library")) or not (
+        package.info.parent / package.name
     ).is_dir():
         return version, None
     try:
         facts = READERS[reader](wheel)
         row = {"version": str(version), "platform": target.platform, "pythons": "", **(facts or {})}
         build = read_build(
-            found.name,
+            package.name,
             Table({key: value for key, value in row.items() if value != "" or key == "pythons"}, ""),
         )
     except (
@@ -81,15 +96,16 @@ def _read(found: Installed, reader: str, target: Target, matrix: Matrix) -> tupl
         return version, None
     if build.flavour:
         version = labelled(public(version), build.flavour)
-    known = matrix.builds(found.name).get(public(version), {}).get(target.platform)
-    if known and not is_foreign(inside or found.version):
-        # conda's and some hand-made metadata name no torch, and not every wheel ships its headers.
-        declared = reader != "domain-library" or wheel.required_torch()
-        same = known.flavour == build.flavour
+    known = matrix.builds(package.name).get(public(version), {}).get(target.platform)
+    if known and not is_foreign(file_version or package.version):
+        # The matrix fills in what the files leave out: the metadata of conda and of some hand-made builds
+        # names no torch, and not every wheel ships the headers that list its architectures.
+        names_torch = reader != "domain-library" or wheel.required_torch()
+        same_flavour = known.flavour == build.flavour
         build = replace(
             build,
-            torch=build.torch if declared else known.torch,
-            architectures=build.architectures or (known.architectures if same else ()),
+            torch=build.torch if names_torch else known.torch,
+            architectures=build.architectures or (known.architectures if same_flavour else ()),
             same_runtime=build.same_runtime or known.same_runtime,
         )
     elif reader == "domain-library" and not wheel.required_torch():
@@ -98,20 +114,22 @@ def _read(found: Installed, reader: str, target: Target, matrix: Matrix) -> tupl
 
 
 def read_environment(environment: Environment, target: Target, matrix: Matrix) -> Inventory:
-    """Only the platform and Python of `target` count."""
+    """Return the versions and builds that are installed. Only the platform and Python of `target` matter."""
     settings = installed_settings(environment.sites[0])
     inventory = Inventory(
         facts=replace(environment.facts, zluda=(settings.get("zluda") or {}).get("version", "")),
         borrows_kernels=bool(os.environ.get(_OVERRIDE) or settings.get("environment", {}).get(_OVERRIDE)),
     )
-    for name, found in environment.installed.items():
+    for name, package in environment.installed.items():
         reader = matrix.catalog.package(name).reader
-        version, build = _read(found, reader, target, matrix) if reader in READERS else (found.version, None)
+        version, build = (
+            _read_build(package, reader, target, matrix) if reader in READERS else (package.version, None)
+        )
         inventory.versions[name] = version
         if build:
             inventory.builds[name] = build
-        if version.base_version != found.version.base_version:
-            message = f"{name} is recorded as {found.version}, but its files are those of {version}"
+        if version.base_version != package.version.base_version:
+            message = f"{name} is recorded as {package.version}, but its files are those of {version}"
             inventory.findings.append(
                 Finding(finding_ids.DUPLICATE_INSTALL, "error", (name,), message, f"Reinstall {name}.")
             )

@@ -1,4 +1,4 @@
-"""What is known of an environment, wherever it was read from."""
+"""This module holds what is known of an environment, whether it was read from disk or from a pasted list."""
 
 from __future__ import annotations
 
@@ -11,11 +11,15 @@ from lora_env.values import Struct, field
 
 
 class Inventory(Struct):
+    """The packages of an environment in the form that the judge takes."""
+
     versions: dict[str, Version] = field(default_factory=dict)
-    """Each with the label of its real build, as the judge takes it."""
+    """Each package's version, with the label of its real build, such as `2.5.1+cu124`."""
     builds: dict[str, Build] = field(default_factory=dict)
+    """What each compiled package was built for, where its files show that."""
     facts: TargetSpec = field(default_factory=TargetSpec)
-    """What it says of its own OS, Python and GPU."""
+    """What the environment shows of its own OS, Python and GPU."""
     borrows_kernels: bool = False
-    """It sets HSA_OVERRIDE_GFX_VERSION."""
+    """This is true if HSA_OVERRIDE_GFX_VERSION is set, so an AMD GPU runs another GPU's kernels."""
     findings: list[Finding] = field(default_factory=list)
+    """The faults that were noticed while reading."""

@@ -1,6 +1,6 @@
-"""The static link check: what each extension needs of torch and CUDA, against what is there.
+"""This module compares what each compiled extension needs of torch and CUDA with what is installed.
 
-It needs no knowledge of the package, so it covers those that the matrix has never heard of.
+It reads only the binaries' own tables, so it also covers packages that the matrix does not know.
 """
 
 from __future__ import annotations
@@ -20,41 +20,47 @@ from lora_env.matrix.judge import TORCH
 
 
 class LinkCheck:
+    """A check, made without loading anything, that each extension's libraries and symbols can be found."""
+
     def __init__(self, environment: Environment, catalog: Catalog, os: str) -> None:
         self._catalog = catalog
         self._os = os
         self._installed = environment.installed
-        self._binaries = {name: _binaries_of(found) for name, found in environment.installed.items()}
-        loose = (path for folder in environment.library_folders for path in folder.glob("*"))
+        self._binaries = {name: _binaries_of(package) for name, package in environment.installed.items()}
+        conda_files = (path for folder in environment.library_folders for path in folder.glob("*"))
         self._provided = {
             binary.path.name.lower(): binary
             for group in (
-                [Binary(path) for path in loose if is_shared_library(path.name)],
+                [Binary(path) for path in conda_files if is_shared_library(path.name)],
                 *self._binaries.values(),
             )
             for binary in group
         }
 
     def findings(self) -> Iterator[Finding]:
-        """One for each package at most, and none without a torch whose libraries can be read."""
-        if not self._torch_names:
+        """Yield at most one finding for each package, and none if torch's libraries cannot be read."""
+        if not self._torch_string_table:
             return
         for name, binaries in sorted(self._binaries.items()):
             if not name.startswith("nvidia-"):
-                faults = (fault for binary in binaries if (fault := self._fault(name, binary)))
+                faults = (fault for binary in binaries if (fault := self._finding_for(name, binary)))
                 if fault := next(faults, None):
                     yield fault
 
     @cached_property
-    def _torch_names(self) -> bytes:
-        ours = (binary for name, binary in self._provided.items() if self._catalog.is_library("torch", name))
-        return b"".join(binary.names() for binary in ours)
+    def _torch_string_table(self) -> bytes:
+        """Return the symbol names of all of torch's libraries, separated by NUL bytes."""
+        libraries = (
+            binary for name, binary in self._provided.items() if self._catalog.is_library("torch", name)
+        )
+        return b"".join(binary.names() for binary in libraries)
 
     @cached_property
     def _torch_symbols(self) -> set[bytes]:
-        return set(self._torch_names.split(b"\0"))
+        return set(self._torch_string_table.split(b"\0"))
 
-    def _fault(self, name: str, binary: Binary) -> Finding | None:
+    def _finding_for(self, name: str, binary: Binary) -> Finding | None:
+        """Return the first reason why a binary of the package `name` would not load, or None."""
         if name == TORCH and not self._catalog.is_library("torch", binary.path.name):
             return None
         if not any(self._catalog.is_library("torch", library) for library in binary.may_need):
@@ -67,32 +73,36 @@ class LinkCheck:
         fix = f"Install a {name} built for this torch, or remove it." if name != TORCH else "Reinstall torch."
         for library in from_torch:
             if library.lower() not in self._provided:
-                fault = (
+                finding_id = (
                     finding_ids.CUDA_MISMATCH
                     if self._catalog.is_library("torch-gpu", library)
                     else finding_ids.TORCH_MISMATCH
                 )
                 return Finding(
-                    fault, "error", packages, f"{title} needs {library}, which this torch lacks", fix
+                    finding_id, "error", packages, f"{title} needs {library}, which this torch lacks", fix
                 )
         for library in binary.libraries:
             is_runtime = self._catalog.is_library("runtime", library)
             if is_runtime and library.lower() not in self._provided and not system_has(library, self._os):
                 message = f"{title} needs {library}, which neither the environment nor the system has"
                 return Finding(finding_ids.CUDA_MISMATCH, "error", packages, message, fix)
-        missing = [] if name == TORCH else self._missing(name, binary, from_torch)
+        missing = [] if name == TORCH else self._missing_symbols(name, binary, from_torch)
         if missing:
             more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-            message = f"{title} was built for another torch: this one lacks {_readable(missing[0])}{more}"
+            message = (
+                f"{title} was built for another torch: this one lacks {_demangled_name(missing[0])}{more}"
+            )
             return Finding(finding_ids.TORCH_MISMATCH, "error", packages, message, fix)
         return None
 
-    def _missing(self, name: str, binary: Binary, from_torch: list[str]) -> list[str]:
-        # A linker may store one name as the tail of another, hence the second look.
+    def _missing_symbols(self, name: str, binary: Binary, from_torch: list[str]) -> list[str]:
+        """Return the torch symbols that a binary needs and that no installed library defines."""
+        # A linker may store a name as the tail of a longer name, so the raw table is searched too.
         unknown = [
             symbol
             for symbol in binary.torch_symbols(from_torch)
-            if symbol.encode() not in self._torch_symbols and symbol.encode() + b"\0" not in self._torch_names
+            if symbol.encode() not in self._torch_symbols
+            and symbol.encode() + b"\0" not in self._torch_string_table
         ]
         linked = [
             self._provided[lib.lower()]
@@ -106,18 +116,21 @@ class LinkCheck:
         return [symbol for symbol in unknown if not any(other.defines(symbol) for other in others)]
 
 
-def _binaries_of(found: Installed) -> list[Binary]:
-    site = found.info.parent
-    paths = [site / file for file in sorted(found.files()) if is_shared_library(file)]
-    if not paths and not found.files():
+def _binaries_of(package: Installed) -> list[Binary]:
+    """Return a package's shared libraries. If it lists no files, its folder is searched."""
+    site = package.info.parent
+    paths = [site / file for file in sorted(package.files()) if is_shared_library(file)]
+    if not paths and not package.files():
         paths = [
-            path for path in (site / found.name.replace("-", "_")).rglob("*") if is_shared_library(path.name)
+            path
+            for path in (site / package.name.replace("-", "_")).rglob("*")
+            if is_shared_library(path.name)
         ]
     return [Binary(path) for path in paths if path.is_file()]
 
 
-def _readable(symbol: str) -> str:
-    """The qualified name inside a mangled one, without its arguments."""
+def _demangled_name(symbol: str) -> str:
+    """Return the qualified C++ name inside a mangled symbol, without its arguments."""
     if symbol.startswith("?"):
         return "::".join(reversed(symbol.lstrip("?").partition("@@")[0].split("@")))[:120]
     parts, rest = [], re.sub(r"^_Z\D*", "", symbol)

@@ -1,4 +1,4 @@
-"""Two versions of one package, and packages that were installed over each other's files."""
+"""This module finds packages that are installed twice, or that were installed over each other's files."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ from lora_env.target import Target
 
 
 def duplicates(environment: Environment, catalog: Catalog) -> Iterator[Finding]:
+    """Yield a finding for each package that has two versions in one site-packages folder."""
     copies: dict[tuple[str, object], list[Installed]] = {}
-    for found in environment.all_installed:
-        copies.setdefault((found.name, found.info.parent), []).append(found)
+    for package in environment.all_installed:
+        copies.setdefault((package.name, package.info.parent), []).append(package)
     for (name, _), group in sorted(copies.items(), key=lambda item: item[0][0]):
-        versions = sorted({found.version for found in group})
+        versions = sorted({package.version for package in group})
         if len(versions) > 1:
             severity: Severity = "error" if catalog.package(name).module else "warning"
             message = (
@@ -36,43 +37,48 @@ def duplicates(environment: Environment, catalog: Catalog) -> Iterator[Finding]:
 
 
 def overwritten(environment: Environment, catalog: Catalog, target: Target) -> Iterator[Finding]:
-    """It is an error if the files that lost are ones that torch needs."""
+    """Yield a finding for each pair of packages of which one has overwritten the other's code.
+
+    The finding is an error if torch needs the package whose file was lost, and otherwise a warning.
+    """
     installed = environment.installed
     owners: dict[str, list[Installed]] = {}
-    for found in installed.values():
-        for file in found.files():
+    for package in installed.values():
+        for file in package.files():
             is_code = is_shared_library(file) or (file.endswith("/__init__.py") and file.count("/") == 1)
             if (
                 is_code
-                and found.info.parent == environment.sites[0]
+                and package.info.parent == environment.sites[0]
                 and not file.startswith(("test", "nvidia/__"))
             ):
-                owners.setdefault(file, []).append(found)
-    needed = {TORCH}
-    for _ in range(2):  # torch's libraries may come through a metapackage's extras.
-        needed |= {
-            n.name
-            for name in needed & installed.keys()
-            for n in installed[name].requires(target, any_extra=name != TORCH)
+                owners.setdefault(file, []).append(package)
+    needed_by_torch = {TORCH}
+    for _ in range(2):  # Two levels, since torch may get its libraries through a metapackage's extras.
+        needed_by_torch |= {
+            requirement.name
+            for name in needed_by_torch & installed.keys()
+            for requirement in installed[name].requires(target, any_extra=name != TORCH)
         }
 
-    told = set()
+    reported = set()
     for file, group in sorted(owners.items(), key=lambda item: (not is_shared_library(item[0]), item[0])):
-        for one, other in itertools.combinations(sorted(group, key=lambda found: found.name), 2):
-            if (one.name, other.name) in told or one.record[file] == other.record[file]:
+        for first, second in itertools.combinations(sorted(group, key=lambda package: package.name), 2):
+            # An `.egg-info` lists its files without hashes, so nothing tells whose copy is on disk.
+            hashes = first.record.get(file), second.record.get(file)
+            if (first.name, second.name) in reported or None in hashes or hashes[0] == hashes[1]:
                 continue
-            told.add((one.name, other.name))
-            winner, loser = (one, other) if one.has_its_own(file) else (other, one)
-            fault = (
+            reported.add((first.name, second.name))
+            winner, loser = (first, second) if first.is_unchanged(file) else (second, first)
+            finding_id = (
                 finding_ids.CUDA_MISMATCH
                 if catalog.package(loser.name).is_gpu_library
                 else finding_ids.DUPLICATE_INSTALL
             )
-            which = loser.name if loser.name in needed else "the one that you need"
+            to_keep = loser.name if loser.name in needed_by_torch else "the one that you need"
             yield Finding(
-                fault,
-                "error" if loser.name in needed else "warning",
+                finding_id,
+                "error" if loser.name in needed_by_torch else "warning",
                 (loser.name, winner.name),
                 f"{winner.name} {winner.version} has overwritten {file} of {loser.name} {loser.version}",
-                f"Uninstall both, then install only {which}.",
+                f"Uninstall both, then install only {to_keep}.",
             )

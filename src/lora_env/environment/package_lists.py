@@ -1,4 +1,7 @@
-"""Package lists as people paste them: pip freeze, pip list, conda list and collect_env, whole or partial."""
+"""This module reads package lists as people paste them, whole or in part.
+
+It understands the output of `pip freeze`, `pip list`, `conda list` and torch's `collect_env`.
+"""
 
 from __future__ import annotations
 
@@ -23,7 +26,7 @@ from lora_env.values import Struct
 
 _NAME = r"(?P<name>[A-Za-z][\w.-]{0,80}?)"
 _VERSION = r"(?P<version>\d[\w.+!]{0,80})"
-_FORMS = [
+_LINE_FORMATS = [
     re.compile(form)
     for form in (
         rf"(?<![\w.-]){_NAME}(?:\[[\w,. -]{{0,80}}\])? ?===? ?{_VERSION}",
@@ -37,16 +40,19 @@ _FORMS = [
 _DECORATION = re.compile(r"\x1b\[[\d;]{0,20}m|^[ >*+`-]{1,12}|\[(?:pip3?|conda|[+!])\]|`|(?:^|\s)#.*")
 _LONGEST_LINE = 200_000
 FOREIGN = "conda"
-"""The label given to a build that is known not to be PyPI's, where nothing says what it is."""
+"""This label marks a build that is known not to be PyPI's, when nothing says which build it is."""
 
 
 class _Entry(Struct, frozen=True):
+    """One package that a pasted list mentions."""
+
     name: str
     version: Version
     conda_build: str = ""
 
 
-def _lines(text: str) -> Iterator[str]:
+def _clean_lines(text: str) -> Iterator[str]:
+    """Yield the lines without colours, table borders or comments, and with each name beside its version."""
     text = re.sub(r"(?m)^Name: (\S+)\nVersion:", r"\1", text)
     text = re.sub(r'(?<=[{,])\s+(?=")', " ", text)
     for line in text.split("\n"):
@@ -58,11 +64,19 @@ def _lines(text: str) -> Iterator[str]:
 
 
 def _entries(text: str, facts: TargetSpec) -> Iterator[_Entry]:
-    for line in _lines(text):
+    """Yield the packages in the text, except those whose marker excludes the OS or Python in `facts`."""
+    for line in _clean_lines(text):
         line, _, marker = line.partition(";")
         if marker and not _applies(marker.strip(" \\"), facts):
             continue
-        matches = next((found for form in _FORMS if (found := list(form.finditer(line.strip())))), [])
+        matches = next(
+            (
+                all_matches
+                for line_format in _LINE_FORMATS
+                if (all_matches := list(line_format.finditer(line.strip())))
+            ),
+            [],
+        )
         for match in matches:
             build = match.groupdict().get("build") or ""
             with contextlib.suppress(InvalidVersion):
@@ -75,6 +89,7 @@ def _entries(text: str, facts: TargetSpec) -> Iterator[_Entry]:
 
 
 def _applies(marker: str, facts: TargetSpec) -> bool:
+    """Return whether a marker holds. A marker that cannot be evaluated is taken to hold."""
     try:
         return Marker(marker).evaluate(
             marker_environment(f"{facts.os}-{facts.arch or 'x86_64'}", facts.python)
@@ -84,11 +99,15 @@ def _applies(marker: str, facts: TargetSpec) -> bool:
 
 
 def facts_in(text: str, matrix: Matrix) -> TargetSpec:
-    """What collect_env says of the machine, and what gives a Windows list away."""
+    """Return what a pasted list shows of its machine.
+
+    `collect_env` names the OS, Python, driver and GPUs. Other lists can show Windows by packages that exist
+    only there.
+    """
 
     def field(pattern: str) -> str:
-        found = re.search(pattern, text, re.MULTILINE)
-        return found[1].strip() if found else ""
+        match = re.search(pattern, text, re.MULTILINE)
+        return match[1].strip() if match else ""
 
     system = field(r"\bOS: (.{1,100})").lower()
     if "windows" in system or re.search(
@@ -111,14 +130,18 @@ def facts_in(text: str, matrix: Matrix) -> TargetSpec:
 
 
 def _conda_label(build: str) -> str:
-    """`py3.10_cuda11.8_cudnn8_0`, `cuda126_py312_0`, `py310_cu118`, `cpu_mkl_py311_100`."""
+    """Return the version label for a conda build string.
+
+    Such strings look like `py3.10_cuda11.8_cudnn8_0`, `cuda126_py312_0`, `py310_cu118` or
+    `cpu_mkl_py311_100`.
+    """
     if cuda := re.search(r"cu(?:da)?(\d{2})\.?(\d)", build):
         return f"cu{cuda[1]}{cuda[2]}.{FOREIGN}"
     return f"cpu.{FOREIGN}" if "cpu" in build else FOREIGN
 
 
 def read_paste(text: str, facts: TargetSpec, matrix: Matrix) -> Inventory:
-    """`facts` has the OS and Python for which markers are evaluated."""
+    """Return the packages in a pasted list. Markers are evaluated for the OS and Python in `facts`."""
     inventory = Inventory(borrows_kernels="HSA_OVERRIDE_GFX_VERSION" in text)
     renamed = {entry.conda_name: name for name, entry in matrix.catalog.packages.items() if entry.conda_name}
     versions = inventory.versions
@@ -130,16 +153,19 @@ def read_paste(text: str, facts: TargetSpec, matrix: Matrix) -> Inventory:
         if public(first) == public(version):
             versions[name] = first if first.local else version
         elif name in matrix.built_packages or name in matrix.catalog.packages:
-            message = f"the list has {name} twice, {first} and {version}; the first is judged"
+            message = f"the list has {name} twice, {first} and {version}; only the first is checked"
             inventory.findings.append(
                 Finding(finding_ids.DUPLICATE_INSTALL, "warning", (name,), message, "Uninstall one.")
             )
-    _label_what_is_not_pypis(text, versions, matrix)
+    _label_builds_not_from_pypi(text, versions, matrix)
     return inventory
 
 
-def _label_what_is_not_pypis(text: str, versions: dict[str, Version], matrix: Matrix) -> None:
-    """A bare version is PyPI's build, unless the rest of the paste says otherwise."""
+def _label_builds_not_from_pypi(text: str, versions: dict[str, Version], matrix: Matrix) -> None:
+    """Add a label to each bare version that the rest of the text shows not to be PyPI's build.
+
+    The judge takes a version without a label for PyPI's build, and would report false mismatches.
+    """
     catalog, torch = matrix.catalog, versions.get(TORCH)
     if torch is None:
         return

@@ -1,4 +1,4 @@
-"""CUDA libraries outside the environment: which may stand in for a missing one, or shadow one."""
+"""This module looks at CUDA libraries outside the environment, which can supply or hide one inside it."""
 
 from __future__ import annotations
 
@@ -17,11 +17,13 @@ from lora_env.target import numbers
 
 
 def _folders(variable: str) -> list[Path]:
+    """Return the folders that a search path variable lists."""
     return [Path(folder) for folder in os.environ.get(variable, "").split(os.pathsep) if folder]
 
 
 @cache
 def _loader_cache() -> bytes:
+    """Return the raw index of the libraries that Linux's loader knows, or nothing if there is none."""
     try:
         return Path("/etc/ld.so.cache").read_bytes()
     except OSError:
@@ -29,6 +31,7 @@ def _loader_cache() -> bytes:
 
 
 def system_has(library: str, os_name: str) -> bool:
+    """Return whether this machine has the library outside the environment. For another OS it never has."""
     if os_name != host_os():
         return False
     if os_name == "windows":
@@ -45,30 +48,33 @@ class ShadowedLibrary(Finding):
 
 
 def shadowing(environment: Environment, catalog: Catalog, os_name: str) -> Iterator[Finding]:
-    """Linux's loader looks in LD_LIBRARY_PATH before the folders that NVIDIA's wheels name.
+    """Yield a finding for each package whose CUDA library is hidden by a copy on LD_LIBRARY_PATH.
 
-    An older library lacks what its callers need, which is an error; any other is a warning. On
-    Windows torch loads its own by their full paths, so nothing can shadow them.
+    Linux's loader looks there before the folders that NVIDIA's wheels name. An older copy lacks what its
+    callers need, which is an error; any other copy is a warning. On Windows torch loads its libraries by
+    their full paths, so nothing can hide them.
     """
     folders = _folders("LD_LIBRARY_PATH") if os_name == host_os() == "linux" else []
-    for name, found in sorted(environment.installed.items()) if folders else ():
-        for file in sorted(found.files()):
-            own = found.info.parent / file
+    for name, package in sorted(environment.installed.items()) if folders else ():
+        for file in sorted(package.files()):
+            own = package.info.parent / file
             if not catalog.is_library("runtime", own.name) or not own.is_file():
                 continue
-            other = next((folder / own.name for folder in folders if os.path.isfile(folder / own.name)), None)  # noqa: PTH113
-            if other is None or other.samefile(own):
-                continue
-            version = re.search(r"\.so\.(\d+\.\d+)", other.resolve().name)
-            older = bool(
-                version and name.startswith("nvidia-") and numbers(version[1]) < found.version.release[:2]
+            outside = next(
+                (folder / own.name for folder in folders if os.path.isfile(folder / own.name)), None
             )
-            which = f" ({version[1]})" if version else ""
+            if outside is None or outside.samefile(own):
+                continue
+            version = re.search(r"\.so\.(\d+\.\d+)", outside.resolve().name)
+            older = bool(
+                version and name.startswith("nvidia-") and numbers(version[1]) < package.version.release[:2]
+            )
+            version_note = f" ({version[1]})" if version else ""
             yield ShadowedLibrary(
                 finding_ids.CUDA_MISMATCH,
                 "error" if older else "warning",
                 (name,),
-                f"{other}{which} shadows the environment's own, from {name} {found.version}",
-                f"Take {other.parent} out of LD_LIBRARY_PATH.",
+                f"{outside}{version_note} shadows the environment's own, from {name} {package.version}",
+                f"Take {outside.parent} out of LD_LIBRARY_PATH.",
             )
             break

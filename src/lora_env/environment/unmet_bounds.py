@@ -1,4 +1,4 @@
-"""What installed packages declare that they need of each other's versions."""
+"""This module checks the version bounds that installed packages declare on each other."""
 
 from __future__ import annotations
 
@@ -12,18 +12,23 @@ from lora_env.target import Target
 
 
 def unmet_bounds(environment: Environment, catalog: Catalog, target: Target) -> Iterator[Finding]:
-    """Working environments break such bounds all the time, so it is an error only where one is enforced."""
+    """Yield a finding for each declared bound that the installed version does not meet.
+
+    Working environments often break such bounds, so the finding is only a warning unless the package checks
+    the bound when it is imported.
+    """
     installed = environment.installed
-    for name, found in sorted(installed.items()):
-        for needed in found.requires(target):
-            other = installed.get(needed.name)
-            if other and not needed.specifier.contains(other.version, prereleases=True):
-                enforced = needed.name in catalog.package(name).enforces
-                how = "refuses to load without" if enforced else "asks for"
+    for name, package in sorted(installed.items()):
+        for requirement in package.requires(target):
+            dependency = installed.get(requirement.name)
+            if dependency and not requirement.specifier.contains(dependency.version, prereleases=True):
+                enforced = requirement.name in catalog.package(name).enforces
+                bound = f"{requirement.name}{requirement.specifier}"
+                verb = "refuses to load without" if enforced else "asks for"
                 yield Finding(
                     finding_ids.LIBRARY_MISMATCH,
                     "error" if enforced else "warning",
-                    (name, needed.name),
-                    f"{name} {found.version} {how} {needed.name}{needed.specifier}; it is {other.version}",
-                    f"Use {needed.name}{needed.specifier}, or another version of {name}.",
+                    (name, requirement.name),
+                    f"{name} {package.version} {verb} {bound}; it is {dependency.version}",
+                    f"Use {bound}, or another version of {name}.",
                 )

@@ -1,4 +1,4 @@
-"""A venv on disk: whether a folder is one, what is installed in it, and what `sync` put there."""
+"""This module reads a venv on disk: its settings, its installed packages, and what `sync` put there."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import re
 from collections.abc import Iterator
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
@@ -26,18 +27,26 @@ from lora_env.platforms import applies
 from lora_env.target import Target
 from lora_env.values import Struct, asdict
 
+if TYPE_CHECKING:
+    from packaging.metadata import RawMetadata
+
 STATE = "lora-env.json"
+"""This file in a venv holds its `State`."""
 
 
 class Installed(Struct, frozen=True, dict=True):
+    """An installed package, as its metadata in site-packages describes it."""
+
     name: str
     version: Version
     info: Path
-    """Its `.dist-info`, `.egg-info` or `.egg-link`."""
+    """The path of the package's `.dist-info`, `.egg-info` or `.egg-link`."""
+    linked_metadata: Path | None = None
+    """For an `.egg-link`, this is the PKG-INFO in the linked project, if that can be read."""
 
     @property
     def record_signature(self) -> str:
-        """Changes whenever any tool installs the package again, even in the same version."""
+        """Return a text that changes whenever any tool reinstalls the package, even in the same version."""
         try:
             record = (self.info / "RECORD").stat()
         except OSError:
@@ -45,21 +54,19 @@ class Installed(Struct, frozen=True, dict=True):
         return f"{self.version} {record.st_size} {int(record.st_mtime)}"
 
     def _text(self, *names: str) -> str:
-        for path in (*(self.info / name for name in names), self.info):
-            with contextlib.suppress(OSError):
-                return path.read_text("utf-8", "replace")
-        return ""
+        """Return the first of these metadata files that exists, or `info` itself if that is a file."""
+        return _first_text(*(self.info / name for name in names), self.info)
 
     @cached_property
     def record(self) -> dict[str, str]:
-        """Each file's hash, by its path from site-packages."""
+        """Map each file in RECORD, by its path from site-packages, to its hash."""
         rows = csv.reader(self._text("RECORD").replace("\0", "").splitlines()) if self.info.is_dir() else ()
         with contextlib.suppress(csv.Error):
             return {row[0].replace("\\", "/"): "".join(row[1:2]) for row in rows if row}
         return {}
 
     def files(self) -> set[str]:
-        """From site-packages."""
+        """Return the paths of the package's files, relative to site-packages."""
         if self.info.suffix == ".egg-info" and self.info.is_dir():
             listed = self._text("installed-files.txt").replace("\\", "/").splitlines()
             return {posixpath.normpath(f"{self.info.name}/{line}") for line in listed if line}
@@ -67,20 +74,25 @@ class Installed(Struct, frozen=True, dict=True):
 
     @property
     def is_linked(self) -> bool:
+        """Return whether the package is an `.egg-link` to a project folder elsewhere."""
         return self.info.suffix == ".egg-link"
 
     @cached_property
     def top_modules(self) -> list[Path]:
+        """Return the path of each top-level module, and of each top-level package's `__init__.py`."""
         modules = re.findall(r"\n(\w+(?:/__init__)?\.py),", "\n" + self._text("RECORD"))
         return [self.info.parent / module for module in modules]
 
     @property
     def has_lost_a_module(self) -> bool:
-        """Only top-level modules are looked for, which is quick and notices a deleted folder."""
+        """Return whether a top-level module of the package has been deleted.
+
+        Looking only at the top level is quick, and still notices a deleted folder.
+        """
         return not all(module.exists() for module in self.top_modules)
 
-    def has_its_own(self, file: str) -> bool:
-        """Whether the file on disk is the one that this package installed."""
+    def is_unchanged(self, file: str) -> bool:
+        """Return whether a file on disk still has the hash that this package's RECORD gives it."""
         digest = hashlib.sha256()
         with contextlib.suppress(OSError), (self.info.parent / file).open("rb") as stream:
             while block := stream.read(1 << 20):
@@ -89,30 +101,75 @@ class Installed(Struct, frozen=True, dict=True):
 
     @cached_property
     def metadata_text(self) -> str:
-        return self._text("METADATA", "PKG-INFO").partition("\n\n")[0] + "\n"
+        """Return the headers of the package's METADATA or PKG-INFO."""
+        return _headers(
+            _first_text(self.linked_metadata) if self.linked_metadata else self._text("METADATA", "PKG-INFO")
+        )
 
     @cached_property
     def tags(self) -> list[str]:
+        """Return the tags of the wheel that was installed, such as `cp311-cp311-win_amd64`."""
         return re.findall(r"^Tag: *(\S+)", self._text("WHEEL"), re.MULTILINE)
 
     @cached_property
     def _requirements(self) -> list[Requirement]:
+        """Return the package's requirements, without those that cannot be parsed.
+
+        Old packages have malformed lines, often for an extra or a platform that does not apply, and such a
+        line must not stop a command.
+        """
         requirements = []
-        for line in re.findall(r"^Requires-Dist:\s*(.+)$", self.metadata_text, re.MULTILINE):
+        for line in _parse_metadata(self.metadata_text).get("requires_dist", ()):
             with contextlib.suppress(InvalidRequirement):
-                requirements.append(requirement(line))
+                requirements.append(requirement(" ".join(line.split())))
         return requirements
 
     def requires(self, target: Target, *, any_extra: bool = False) -> list[Requirement]:
-        return [needed for needed in self._requirements if any_extra or applies(needed.marker, target)]
+        """Return the requirements that apply to `target`, or with `any_extra` all, whatever their markers."""
+        return [
+            dependency for dependency in self._requirements if any_extra or applies(dependency.marker, target)
+        ]
 
     @property
     def is_from_an_index(self) -> bool:
-        """If not, a package of the same name on an index is somebody else's."""
+        """Return whether the package came from an index, and not from a folder, a URL or git.
+
+        If it did not, a package of the same name on an index may be somebody else's and cannot replace it.
+        """
         return self.info.suffix == ".dist-info" and not (self.info / "direct_url.json").exists()
 
 
+def _first_text(*paths: Path) -> str:
+    """Return the text of the first of these files that can be read, or an empty string."""
+    for path in paths:
+        with contextlib.suppress(OSError):
+            return path.read_text("utf-8", "replace")
+    return ""
+
+
+def _headers(metadata: str) -> str:
+    """Return METADATA without the long description, which is most of it and slow to parse."""
+    return metadata.partition("\n\n")[0] + "\n"
+
+
+def _parse_metadata(headers: str) -> RawMetadata:
+    # It brings the `email` package, which commands that read no installed requirement need not load.
+    from packaging.metadata import parse_email
+
+    return parse_email(headers)[0]
+
+
+def read_site_packages(site_packages: Path) -> list[Installed]:
+    """Return every package that is installed in a site-packages folder.
+
+    `.egg-link` installs come first. Python prefers a copy in the folder itself, so of two packages with the
+    same name the later one counts.
+    """
+    return [*_linked_in(site_packages), *installed_in(site_packages)]
+
+
 def installed_in(site_packages: Path) -> Iterator[Installed]:
+    """Yield the packages whose metadata and files lie in the folder itself, which excludes `.egg-link`s."""
     for info in sorted(site_packages.glob("*-info")):
         if parts := re.fullmatch(r"(\w.*?)-(\d[^-]*)(-py[\d.]+)?\.(dist|egg)-info", info.name):
             with contextlib.suppress(InvalidVersion):
@@ -120,39 +177,51 @@ def installed_in(site_packages: Path) -> Iterator[Installed]:
 
 
 def _linked_in(site_packages: Path) -> Iterator[Installed]:
-    """What `setup.py develop`, or an old `pip install -e`, left."""
+    """Yield the `.egg-link` installs that `setup.py develop` or an old `pip install -e` left.
+
+    A link whose project cannot be read gets version 0, so that `sync` can still remove it.
+    """
     for link in sorted(site_packages.glob("*.egg-link")):
-        version = Version("0")
+        name, version, metadata = canonicalize_name(link.stem), Version("0"), None
         with contextlib.suppress(OSError, ValueError):
             project = site_packages / os.fsdecode(link.read_bytes().partition(b"\n")[0].strip())
-            for info in project.glob("*.egg-info/PKG-INFO"):
-                if found := re.search(r"^Version: *(\S+)", info.read_text("utf-8", "replace"), re.MULTILINE):
-                    version = Version(found[1])
-        yield Installed(canonicalize_name(link.stem), version, link)
+            for path in project.glob("*.egg-info/PKG-INFO"):
+                fields = _parse_metadata(_headers(_first_text(path)))
+                # A project that was renamed leaves an `.egg-info` of its old name beside the new one.
+                is_own = canonicalize_name(fields.get("name", "")) == name
+                if "version" in fields and (is_own or not metadata):
+                    version, metadata = Version(fields["version"]), path
+        yield Installed(name, version, link, metadata)
 
 
 class State(Struct, frozen=True):
-    """What the last sync installed."""
+    """The record of what the last sync installed, from which the next sync tells what has changed."""
 
     packages: dict[str, list[str]]
-    """For each name: which file or folder it came from, and its stamp."""
+    """This maps each package to the file or folder that it came from and the signature of its RECORD."""
     imports_passed: bool = False
+    """This is true if the stack's packages passed the import test after that sync."""
 
     @classmethod
     def read(cls, folder: Path) -> State:
-        """Empty if it is missing or damaged, in which case nothing is taken on trust."""
+        """Read the state in `folder`. If it is missing or damaged, nothing is taken on trust."""
         try:
             data = json.loads((folder / STATE).read_bytes())
-            packages = {name: [str(origin), str(stamp)] for name, (origin, stamp) in data["packages"].items()}
+            packages = {
+                name: [str(origin), str(signature)] for name, (origin, signature) in data["packages"].items()
+            }
             return cls(packages, data["imports_passed"] is True)
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return cls({})
 
     def encoded(self) -> bytes:
+        """Return the contents of the state file."""
         return json.dumps(asdict(self), indent=1).encode()
 
 
 class Venv(Struct, frozen=True):
+    """A folder that is a venv, or in which a venv is to be made."""
+
     path: Path
 
     @property
@@ -164,6 +233,7 @@ class Venv(Struct, frozen=True):
         return uv.venv_python(self.path)
 
     def refuse_other_folder(self) -> None:
+        """Raise UsageError if the path holds anything but a venv or an empty folder."""
         if self.exists or not os.path.lexists(self.path):
             return
         if not self.path.is_dir() or any(self.path.iterdir()):
@@ -173,16 +243,18 @@ class Venv(Struct, frozen=True):
             )
 
     def setting(self, *keys: str) -> str:
+        """Return the first value in `pyvenv.cfg` that has one of these keys, or an empty string."""
         text = (self.path / "pyvenv.cfg").read_text("utf-8", "replace") if self.exists else ""
-        found = re.search(rf"^(?:{'|'.join(keys)})\s*=\s*(.*?)\s*$", text, re.MULTILINE)
-        return found[1] if found else ""
+        match = re.search(rf"^(?:{'|'.join(keys)})\s*=\s*(.*?)\s*$", text, re.MULTILINE)
+        return match[1] if match else ""
 
     @property
     def python_version(self) -> str:
+        """Return the major and minor version of the venv's Python, such as `3.11`."""
         return ".".join(self.setting("version_info", "version").split(".")[:2])
 
     def runs(self, python: str) -> bool:
-        """Whether it is a venv of this Python, and that Python is still there."""
+        """Return whether the venv was made with this Python version, and that Python is still installed."""
         home = self.setting("home")
         return self.python_version == python and self.python.exists() and bool(home) and Path(home).is_dir()
 
@@ -194,11 +266,12 @@ class Venv(Struct, frozen=True):
 
     @property
     def zluda(self) -> Path:
+        """Return the folder in which `sync` puts ZLUDA."""
         return self.path / "lora-env-zluda"
 
     def installed(self) -> dict[str, Installed]:
-        site = self.site_packages
-        return {found.name: found for found in (*_linked_in(site), *installed_in(site))}
+        """Return the installed packages by name."""
+        return {package.name: package for package in read_site_packages(self.site_packages)}
 
     def state(self) -> State:
         return State.read(self.path)

@@ -1,4 +1,4 @@
-"""`check --run`: real steps in the environment's own Python, each in a process with a time limit."""
+"""This module runs `check --run`: small pieces of real training in the environment's own Python."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ from lora_env.matrix.judge import TORCH
 from lora_env.target import Target
 from lora_env.values import Struct
 
-# Each step's name in steps.py, the packages that it needs, what it is, and the finding if it fails.
+# Each row has a step's key in steps.py, the packages that it needs, its title, and its finding id on failure.
 _STEPS = (
     ("nms", ("torchvision", TORCH), "torchvision.ops.nms", finding_ids.TORCH_MISMATCH),
     ("numpy", ("numpy", TORCH), "arrays to and from NumPy", finding_ids.NUMPY_ABI),
@@ -35,24 +35,32 @@ _STEPS = (
 
 
 class Step(Struct, frozen=True):
+    """The outcome of one step of the smoke test."""
+
     name: str
     status: str
-    """`passed`, `failed` or `not tried`."""
+    """This is `passed`, `failed` or `not tried`."""
     device: str = ""
     detail: str = ""
 
 
 class SmokeTest(Struct, frozen=True, kw_only=True):
+    """A test of an environment by running it. Each step has its own process, since it may crash or hang."""
+
     python: Path
     versions: Mapping[str, Version]
     target: Target
     catalog: Catalog
     seconds: float
+    """The time limit for each step."""
     gpu_is_here: bool
+    """This is true if this machine has the target's GPU, so that torch should find it."""
     cpu_only: bool
     announce: Callable[[str], None]
+    """This is called with a line of progress before each step."""
 
     def run(self) -> tuple[list[Step], list[Finding]]:
+        """Try the imports and then every step, and return the outcomes and the findings."""
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             self.announce("Trying imports")
             imports = try_imports(
@@ -81,10 +89,11 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
         return steps, findings
 
     def _steps(self, scratch: Path, broken: set[str]) -> Iterator[tuple[Step, Finding | None]]:
-        # triton goes by several names.
+        """Yield each step's outcome, and a finding if it failed. The `broken` packages do not import."""
+        # triton is published under several names, so a package also counts as its column in the matrix.
         present = {self.catalog.package(name).column or name for name in self.versions} | set(self.versions)
         broken = broken | {self.catalog.package(name).column for name in broken}
-        for key, packages, name, fault in _STEPS:
+        for key, packages, name, finding_id in _STEPS:
             if lacking := [package for package in packages if package not in present or package in broken]:
                 why = "does not import" if lacking[0] in broken else "is not installed"
                 yield Step(name, "not tried", "", f"{lacking[0]} {why}"), None
@@ -95,20 +104,21 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
                 yield step, None
                 continue
             if self.target.backend == "zluda" and "NOT_SUPPORTED" in step.detail:
-                fault = finding_ids.ZLUDA_UNSUPPORTED
+                finding_id = finding_ids.ZLUDA_UNSUPPORTED
             elif "no kernel image" in step.detail or "invalid device function" in step.detail:
-                fault = finding_ids.GPU_UNSUPPORTED
+                finding_id = finding_ids.GPU_UNSUPPORTED
             fix = "If `lora-env check` finds a fault, mend that first."
-            yield step, Finding(fault, "error", packages, f"{name} failed: {step.detail}", fix)
+            yield step, Finding(finding_id, "error", packages, f"{name} failed: {step.detail}", fix)
 
     def _run(self, key: str, output: Path) -> dict[str, str]:
+        """Run one step in a child process, and return the fields of its `Step`."""
         script = Path(in_venv.__file__).with_name("steps.py")
         environment = {**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
         if self.cpu_only or not self.gpu_is_here:
             # jax's plugin would ask CUPTI for its version, and CUPTI 13.2 crashes where there is no driver.
             environment |= {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
         try:
-            done = subprocess.run(
+            process = subprocess.run(
                 [self.python, "-I", "-B", script, output, key, "cpu" if self.cpu_only else "any"],
                 cwd=output.parent,
                 env=environment,
@@ -120,6 +130,6 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
         except subprocess.TimeoutExpired:
             return {"status": "failed", "detail": f"it did not finish in {self.seconds:g} seconds"}
         if not output.exists():
-            return {"status": "failed", "detail": f"Python stopped with exit code {done.returncode}"}
+            return {"status": "failed", "detail": f"Python stopped with exit code {process.returncode}"}
         outcome: dict[str, str] = json.loads(output.read_bytes())
         return outcome

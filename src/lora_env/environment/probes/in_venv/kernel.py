@@ -1,5 +1,5 @@
 # mypy: ignore-errors
-"""The smallest triton kernel. Only steps.py loads it, in an environment that has triton."""
+"""This is a minimal triton kernel. Only steps.py loads it, in an environment that has triton."""
 
 import triton
 import triton.language as tl

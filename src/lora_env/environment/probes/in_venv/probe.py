@@ -9,8 +9,8 @@ import traceback
 from typing import Any
 
 
-def deleted(module: str) -> dict[str, Any]:
-    """The answer for a module that is not there, if an installed package's RECORD says that it is."""
+def deleted_file_result(module: str) -> dict[str, Any]:
+    """Return an error result if some package's RECORD lists this missing module, or else an empty dict."""
     from importlib.metadata import distributions
 
     path = module.replace(".", "/")
@@ -21,27 +21,29 @@ def deleted(module: str) -> dict[str, Any]:
     return {}
 
 
-def attempt(module: str) -> dict[str, Any]:
+def try_import(module: str) -> dict[str, Any]:
+    """Import a module, and return its version, the error, or that there is no such package."""
     top = module.partition(".")[0]
     try:
         loaded = importlib.import_module(top)
         # A folder that has lost its __init__.py still imports, as an empty namespace.
-        if getattr(loaded, "__file__", None) is None and (gone := deleted(top)):
+        if getattr(loaded, "__file__", None) is None and (gone := deleted_file_result(top)):
             return gone
         importlib.import_module(module)
     except BaseException as error:
         missing = error.name if isinstance(error, ModuleNotFoundError) else None
-        if missing and missing.partition(".")[0] == top and (gone := deleted(missing)):
+        if missing and missing.partition(".")[0] == top and (gone := deleted_file_result(missing)):
             return gone
         if missing == top:
             return {"absent": True}
-        # The deeper module only makes a lazy package load; not every version has it.
+        # The submodule is imported only to make a lazy package load, and not every version has it.
         if not (missing and f"{module}.".startswith(f"{missing}.")):
             return {"error": traceback.format_exception_only(type(error), error)[-1].strip()}
     return {"version": str(getattr(loaded, "__version__", ""))}
 
 
 def sees_gpu(backend: str) -> bool | None:
+    """Return whether torch finds a device of this backend, or None if torch cannot be asked."""
     torch: Any = sys.modules.get("torch")
     try:
         device = torch.backends.mps if backend == "mps" else torch.xpu if backend == "xpu" else torch.cuda
@@ -53,7 +55,7 @@ def sees_gpu(backend: str) -> bool | None:
 def main(output: str, backend: str, *modules: str) -> None:
     with open(output, "w", encoding="utf-8", buffering=1) as lines:  # noqa: PTH123
         for module in modules:
-            print(json.dumps(attempt(module)), file=lines)
+            print(json.dumps(try_import(module)), file=lines)
         print(json.dumps({"gpu": sees_gpu(backend) if backend != "cpu" else None}), file=lines)
 
 

@@ -1,32 +1,36 @@
-"""One real step of training, named on the command line. The outcome is written to a file as JSON."""
+"""Run the one step of the smoke test that the command line names, and write its outcome to a JSON file."""
 
 from __future__ import annotations
 
 import importlib
 import importlib.util
 import json
+import os
 import sys
 import traceback
 from typing import Any
 
 
 class NotTried(Exception):
-    """The step needs something that is not here."""
+    """The step cannot run, because a package or a device that it needs is missing."""
 
 
-def need(module: str) -> Any:
+def require(module: str) -> Any:
+    """Import and return a module. Raise NotTried if its package is not installed."""
     if importlib.util.find_spec(module.partition(".")[0]) is None:
         raise NotTried(f"{module.partition('.')[0]} is not installed")
     return importlib.import_module(module)
 
 
 def expect(condition: Any, problem: str) -> None:
+    """Raise RuntimeError with `problem` unless the condition holds."""
     if not condition:
         raise RuntimeError(problem)
 
 
 def best_device() -> str:
-    torch = need("torch")
+    """Return the kind of GPU that torch can use, or `cpu`."""
+    torch = require("torch")
     for name, backend in (
         ("cuda", torch.cuda),
         ("xpu", getattr(torch, "xpu", None)),
@@ -37,7 +41,8 @@ def best_device() -> str:
     return "cpu"
 
 
-def falling_loss(torch: Any, parameters: Any, optimizer: Any, loss_of: Any) -> None:
+def expect_falling_loss(torch: Any, parameters: Any, optimizer: Any, loss_of: Any) -> None:
+    """Train for twenty steps, and raise unless the loss falls by a tenth."""
     losses = []
     for _ in range(20):
         optimizer.zero_grad()
@@ -49,20 +54,23 @@ def falling_loss(torch: Any, parameters: Any, optimizer: Any, loss_of: Any) -> N
 
 
 def nms(device: str) -> None:
-    torch, operators = need("torch"), need("torchvision.ops")
+    """Run one of torchvision's compiled operators, which fails if it was built for another torch."""
+    torch, operators = require("torch"), require("torchvision.ops")
     boxes = torch.tensor([[0.0, 0, 10, 10], [1, 1, 10, 10], [20, 20, 30, 30]], device=device)
     kept = operators.nms(boxes, torch.tensor([0.9, 0.8, 0.7], device=device), 0.5).tolist()
     expect(kept == [0, 2], f"it kept boxes {kept}, not [0, 2]")
 
 
 def numpy(device: str) -> None:
-    torch, np = need("torch"), need("numpy")
+    """Pass an array to torch and back, which fails if torch was built for another major NumPy."""
+    torch, np = require("torch"), require("numpy")
     total = torch.from_numpy(np.ones(3, dtype="float32")).to(device).sum().cpu().numpy()
     expect(total == 3, f"three ones came back as {total}")
 
 
 def lora(device: str) -> None:
-    torch = need("torch")
+    """Train a low-rank adapter on a frozen matrix."""
+    torch = require("torch")
     torch.manual_seed(0)
     x, frozen = torch.randn(64, 32).to(device), torch.randn(32, 32).to(device)
     wanted = x @ (frozen + torch.randn(32, 1).to(device) @ torch.randn(1, 32).to(device) / 8)
@@ -71,13 +79,14 @@ def lora(device: str) -> None:
         torch.zeros(4, 32, device=device, requires_grad=True),
     ]
     optimizer = torch.optim.AdamW(parameters, lr=0.03)
-    falling_loss(
+    expect_falling_loss(
         torch, parameters, optimizer, lambda down, up: (x @ frozen + x @ down @ up - wanted).square().mean()
     )
 
 
 def attention(device: str) -> None:
-    torch, operators = need("torch"), need("xformers.ops")
+    """Run xformers' attention forwards and backwards, and compare its result with plain attention."""
+    torch, operators = require("torch"), require("xformers.ops")
     if device != "cuda":
         raise NotTried("it needs a CUDA GPU")
     torch.manual_seed(0)
@@ -90,10 +99,9 @@ def attention(device: str) -> None:
 
 
 def triton_kernel(device: str) -> None:
-    import os
-
-    torch = need("torch")
-    need("triton")
+    """Compile and run a triton kernel."""
+    torch = require("torch")
+    require("triton")
     if device not in ("cuda", "xpu") and not os.environ.get("TRITON_INTERPRET"):
         raise NotTried("it needs a GPU")
     # triton compiles from a function's source, so the kernel is a file of its own.
@@ -107,11 +115,12 @@ def triton_kernel(device: str) -> None:
 
 
 def optimizer_8bit(device: str) -> None:
-    torch, optimizers = need("torch"), need("bitsandbytes.optim")
-    # Smaller tensors than this are given 32-bit state.
+    """Train with bitsandbytes' 8-bit AdamW."""
+    torch, optimizers = require("torch"), require("bitsandbytes.optim")
+    # bitsandbytes keeps 32-bit state for small tensors, so this tensor must be large.
     parameters = [torch.ones(8192, device=device, requires_grad=True)]
     try:
-        falling_loss(
+        expect_falling_loss(
             torch, parameters, optimizers.AdamW8bit(parameters, lr=0.05), lambda p: p.square().mean()
         )
     except Exception:
@@ -121,14 +130,15 @@ def optimizer_8bit(device: str) -> None:
 
 
 def dot(device: str, dtype: str) -> None:
-    torch = need("torch")
+    """Compute a dot product, which needs cuBLAS calls that old ZLUDA releases lack."""
+    torch = require("torch")
     ones = torch.ones(64, device=device, dtype=getattr(torch, dtype))
     result = torch.dot(ones, ones).item()
     expect(result == 64, f"it gave {result}, not 64")
 
 
 def dot_bf16(device: str) -> None:
-    torch = need("torch")
+    torch = require("torch")
     on_nvidia = device == "cuda" and not torch.version.hip
     if on_nvidia and torch.cuda.get_device_capability()[0] < 8:
         raise NotTried("this GPU has no bf16")
@@ -136,7 +146,8 @@ def dot_bf16(device: str) -> None:
 
 
 def jax_operation() -> str:
-    jax = need("jax")
+    """Compile and run a jax function, and return the backend that jax used."""
+    jax = require("jax")
     ones = jax.numpy.ones((8, 8))
     total = float(jax.jit(lambda a: (a @ a).sum())(ones))
     expect(total == 512, f"it gave {total}, not 512")
@@ -156,6 +167,7 @@ STEPS = {
 
 
 def main(output: str, step: str, allowed: str) -> None:
+    """Run a step and write its outcome. `allowed` is `any` for the best device, or `cpu`."""
     outcome = {"status": "passed", "device": "", "detail": ""}
     try:
         if step == "jax":
