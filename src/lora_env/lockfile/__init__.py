@@ -1,1 +1,1 @@
-"""The lock format, and the folder that holds locks."""
+"""These modules define a lock, its file format, and the folder that holds locks."""

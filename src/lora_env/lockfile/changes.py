@@ -1,4 +1,4 @@
-"""What differs between two sets of locked packages, one line each."""
+"""This module describes how two sets of locked packages differ."""
 
 from __future__ import annotations
 
@@ -8,6 +8,7 @@ from lora_env.lockfile.model import LockedPackage
 
 
 def changes(before: Iterable[LockedPackage], after: Iterable[LockedPackage]) -> list[str]:
+    """Return a line for each package that was added (`+`), removed (`-`) or changed (`~`), sorted by name."""
     old = {package.name: package for package in before}
     new = {package.name: package for package in after}
     lines = []

@@ -1,4 +1,4 @@
-"""A folder of lockfiles, in which no target overwrites another's."""
+"""This module manages a folder of lockfiles, in which no target's lock overwrites another's."""
 
 from __future__ import annotations
 
@@ -19,11 +19,18 @@ _LOCK_NAME = rf"({'|'.join(OSES)})-\w+-({'|'.join(BACKENDS)})-.*\.toml"
 
 
 def _identity(target: Target) -> object:
+    """Return the parts of a target that decide whether two locks are for the same one."""
     gpus = frozenset(gpu.name for gpu in target.gpus)
     return target.platform, target.backend, target.python, gpus, target.driver
 
 
 class LockFolder:
+    """The locks in a folder, which are all read when the object is made.
+
+    `unreadable` holds the error for each file that is named like a lock and cannot be read. Other TOML files
+    in the folder are ignored.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path
         self.locks: dict[Path, Lock] = {}
@@ -39,17 +46,21 @@ class LockFolder:
                     self.unreadable[file] = error
 
     def find(self, target: Target) -> Path | None:
-        """The lock that was made for this very target."""
+        """Return the path of the lock that was made for exactly this target, or None."""
         return next(
             (path for path, lock in self.locks.items() if _identity(lock.target) == _identity(target)), None
         )
 
     def nearest(self, target: Target, *, any_python: bool) -> Path | None:
+        """Return the path of this target's lock, or with `any_python` of one that differs only in Python."""
         pythons = [target.python, *(lock.target.python for lock in self.locks.values() if any_python)]
         return next(filter(None, (self.find(replace(target, python=python)) for python in pythons)), None)
 
     def refuse_damaged(self, target: Target) -> None:
-        """A lock that cannot be read may be this target's, and locking beside it would drop its pins."""
+        """Raise the error of an unreadable lock whose name fits this target.
+
+        That lock may be this target's, and a new lock beside it would silently lose its pins.
+        """
         for path, error in self.unreadable.items():
             if (
                 path.name.startswith(f"{target.platform}-{target.backend}-")
@@ -58,15 +69,19 @@ class LockFolder:
                 raise error
 
     def path_for(self, lock: Lock) -> Path:
+        """Return the path of the target's previous lock if its flavour is the same, or else a free path."""
         target, previous = lock.target, self.find(lock.target)
         if previous and self.locks[previous].flavour == lock.flavour:
             return previous
         stem = f"{target.platform}-{target.backend}-{lock.flavour}-py{target.python}"
-        paths = (self.path / f"{name}.toml" for name in _names(stem, target))
+        paths = (self.path / f"{name}.toml" for name in _candidate_names(stem, target))
         return next(path for path in paths if path not in self._taken)
 
     def save(self, lock: Lock) -> Path:
-        """Write the lock in place of its target's previous one, whose name may hold another flavour."""
+        """Write a lock in place of its target's previous lock, and return its path.
+
+        A file's name includes the flavour, so if the flavour has changed the old file is deleted.
+        """
         previous, path = self.find(lock.target), self.path_for(lock)
         if self.locks.get(path) != lock:
             try:
@@ -74,7 +89,7 @@ class LockFolder:
             except FileExistsError:
                 if not path.exists():
                     raise
-                self.locks = LockFolder(self.path).locks  # Another run has written since.
+                self.locks = LockFolder(self.path).locks  # Another process has taken the name.
                 self._taken |= {path, *self.locks}
                 return self.save(lock)
         if previous and previous != path:
@@ -86,7 +101,8 @@ class LockFolder:
         return path
 
 
-def _names(stem: str, target: Target) -> Iterator[str]:
+def _candidate_names(stem: str, target: Target) -> Iterator[str]:
+    """Yield ever more specific names for a lock: plain, with the GPUs, with the driver, then numbered."""
     yield stem
     cards = "-".join(re.sub(r"[^a-z0-9]", "", gpu.name.lower()) for gpu in target.gpus)[:60] or "any"
     yield f"{stem}-{cards}"

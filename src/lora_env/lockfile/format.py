@@ -1,4 +1,8 @@
-"""The lockfile's text. docs/lockfile.md describes it."""
+"""This module writes and reads the text of a lockfile, which docs/lockfile.md describes.
+
+A lock may come from a stranger, so each value that ends up in a path, a URL or a command is checked on
+reading.
+"""
 
 from __future__ import annotations
 
@@ -28,8 +32,8 @@ HEADER = "# Written by `lora-env lock`. Do not edit; install it with `lora-env s
 _FIX = "Restore it from version control, or delete it and run `lora-env lock`."
 
 
-def _set(values: dict[str, Any]) -> dict[str, Any]:
-    """With TOML's spelling of keys and lists, and without what is empty."""
+def _toml_table(values: dict[str, Any]) -> dict[str, Any]:
+    """Return `values` with hyphens in the keys, lists for tuples, and no empty values."""
     return {
         key.replace("_", "-"): list(value) if isinstance(value, tuple) else value
         for key, value in values.items()
@@ -38,64 +42,74 @@ def _set(values: dict[str, Any]) -> dict[str, Any]:
 
 
 def _checksum(data: dict[str, Any]) -> str:
+    """Return the hash of a lock's contents, by which an edit is noticed. Layout and comments do not count."""
     contents = {key: value for key, value in data.items() if key != "integrity"}
     return hashlib.sha256(json.dumps(contents, sort_keys=True, default=str).encode()).hexdigest()
 
 
-def _value(item: Any) -> str:
+def _toml_value(item: Any) -> str:
+    """Return a value as inline TOML. Plain values are spelled the same in JSON."""
     if isinstance(item, list):
-        return f"[{', '.join(map(_value, item))}]"
+        return f"[{', '.join(map(_toml_value, item))}]"
     if isinstance(item, dict):
-        return f"{{{', '.join(f'{key} = {_value(inner)}' for key, inner in item.items())}}}"
+        return f"{{{', '.join(f'{key} = {_toml_value(inner)}' for key, inner in item.items())}}}"
     if not isinstance(item, str) or (item.isascii() and item.isprintable()):
         return json.dumps(item)
-    import tomlkit
+    import tomlkit  # It is slow to load, and few locks hold a string that needs it.
 
     return tomlkit.string(item).as_string()
 
 
-def _part(key: str, item: Any) -> str:
-    """tomlkit takes longer to import and to run than the resolver, so it gets only what is not plain."""
+def _toml_section(key: str, item: Any) -> str:
+    """Return one top-level key or table as TOML.
+
+    tomlkit takes longer to load and run than the resolver does, so it writes only what is not plain.
+    """
     if key == "unlisted":
-        import tomlkit
+        import tomlkit  # It is slow to load, and only `--allow-unlisted` writes this section.
 
         return f"\n{tomlkit.dumps({key: item})}"
     if key == "package":
-        return "".join(_part(f"[{key}]", row) for row in item)
+        return "".join(_toml_section(f"[{key}]", row) for row in item)
     if isinstance(item, dict):
-        return f"\n[{key}]\n" + "".join(f"{name} = {_value(inner)}\n" for name, inner in item.items())
-    return f"{key} = {_value(item)}\n"
+        return f"\n[{key}]\n" + "".join(f"{name} = {_toml_value(inner)}\n" for name, inner in item.items())
+    return f"{key} = {_toml_value(item)}\n"
 
 
 def dumps(lock: Lock) -> str:
+    """Return the text of a lockfile. The same lock always gives the same text."""
     target = lock.target
-    data = _set(
+    data = _toml_table(
         {
             "format": FORMAT,
             "stack": lock.stack,
             "flavour": lock.flavour,
             "left-out": lock.left_out,
-            "target": _set({**asdict(target), "gpus": [asdict(gpu) for gpu in target.gpus], "zluda": None}),
-            "inputs": _set(asdict(lock.inputs)),
-            "zluda": lock.zluda and _set(asdict(lock.zluda)),
+            "target": _toml_table(
+                {**asdict(target), "gpus": [asdict(gpu) for gpu in target.gpus], "zluda": None}
+            ),
+            "inputs": _toml_table(asdict(lock.inputs)),
+            "zluda": lock.zluda and _toml_table(asdict(lock.zluda)),
             "unlisted": lock.unlisted and lock.unlisted.data,
             "package": [
-                _set(
+                _toml_table(
                     {
-                        **asdict(p),
-                        "version": str(p.version),
-                        "files": [_set(asdict(file)) for file in p.files],
+                        **asdict(package),
+                        "version": str(package.version),
+                        "files": [_toml_table(asdict(file)) for file in package.files],
                     }
                 )
-                for p in lock.packages
+                for package in lock.packages
             ],
         }
     )
     data["integrity"] = {"sha256": _checksum(data)}
-    return HEADER + "".join(_part(key, item) for key, item in data.items())
+    return HEADER + "".join(_toml_section(key, item) for key, item in data.items())
 
 
-def _matching(pattern: str, what: str) -> Callable[[str], str]:
+def _pattern_check(pattern: str, what: str) -> Callable[[str], str]:
+    """Return a parser that accepts text that matches `pattern`, and else says that it is not `what`."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text, re.ASCII):
             raise ValueError(f"it is not {what}")
@@ -104,22 +118,25 @@ def _matching(pattern: str, what: str) -> Callable[[str], str]:
     return check
 
 
-_REPOSITORY = _matching(r"(https?|ssh|git|file)://[^\x00-\x20-][^\x00-\x20]*", "a git repository's URL")
+_check_repository = _pattern_check(
+    r"(https?|ssh|git|file)://[^\x00-\x20-][^\x00-\x20]*", "a git repository's URL"
+)
 
 
-def _inside(path: str) -> str:
+def _path_inside_repository(path: str) -> str:
+    """Return `path`, or raise ValueError if it could lead out of the repository."""
     if path.startswith(("/", "\\")) or ":" in path or ".." in re.split(r"[/\\]", path):
         raise ValueError("it is not a folder inside the repository")
     return path
 
 
-def _package(row: Table) -> LockedPackage:
+def _read_package(row: Table) -> LockedPackage:
     source = row.parsed(
-        "source", _matching(r"\w+(/\w[\w.]*)?|(index|links|url):[^\x00-\x1f]+", "the name of a source")
+        "source", _pattern_check(r"\w+(/\w[\w.]*)?|(index|links|url):[^\x00-\x1f]+", "the name of a source")
     )
     files = tuple(
         LockedFile(
-            file.parsed("name", _matching(r"\w[\w.+!-]*", "a file's name")),
+            file.parsed("name", _pattern_check(r"\w[\w.+!-]*", "a file's name")),
             file.parsed("sha256", sha256),
             file.integer("size", 0) or None,
         )
@@ -132,9 +149,9 @@ def _package(row: Table) -> LockedPackage:
         version=row.parsed("version", Version),
         source=source,
         files=files,
-        path=row.text("path") if source == LOCAL else row.parsed("path", _inside, ""),
+        path=row.text("path") if source == LOCAL else row.parsed("path", _path_inside_repository, ""),
         editable=row.flag("editable"),
-        repository=row.parsed("repository", _REPOSITORY) if source == GIT else "",
+        repository=row.parsed("repository", _check_repository) if source == GIT else "",
         commit=row.parsed("commit", commit_id) if source == GIT else "",
         ref=row.text("ref", ""),
         builds_with_torch=row.flag("builds-with-torch"),
@@ -142,7 +159,7 @@ def _package(row: Table) -> LockedPackage:
     )
 
 
-def _zluda(table: Table) -> LockedZluda:
+def _read_zluda(table: Table) -> LockedZluda:
     return LockedZluda(
         version=table.parsed("version", zluda_version),
         commit=table.parsed("commit", commit_id),
@@ -152,11 +169,11 @@ def _zluda(table: Table) -> LockedZluda:
     )
 
 
-def _target(table: Table, zluda: LockedZluda | None) -> Target:
+def _read_target(table: Table, zluda: LockedZluda | None) -> Target:
     target = Target(
         os=table.choice("os", OSES),
         arch=table.text("arch"),
-        python=table.parsed("python", _matching(r"3\.\d{1,2}", "a Python version such as 3.11")),
+        python=table.parsed("python", _pattern_check(r"3\.\d{1,2}", "a Python version such as 3.11")),
         backend=table.choice("backend", BACKENDS),
         gpus=tuple(
             Gpu(gpu.text("name"), gpu.text("vendor"), gpu.text("arch")) for gpu in table.tables("gpus")
@@ -170,22 +187,23 @@ def _target(table: Table, zluda: LockedZluda | None) -> Target:
 
 
 def loads(text: str, where: str) -> Lock:
+    """Parse the text of a lockfile. Raise UsageError, which names the file as `where`, if it is damaged."""
     if re.search(r"^<{7} ", text, re.MULTILINE):
         raise UsageError(f"{where} holds merge-conflict markers", _FIX)
     file = Table.parse(text, where, _FIX).format(FORMAT)
     if "sha256" not in file.table("integrity"):
         raise UsageError(f"{where} is cut off, or is not a lora-env lockfile", _FIX)
     inputs = file.table("inputs")
-    zluda = _zluda(file.table("zluda")) if "zluda" in file else None
-    packages = tuple(map(_package, file.tables("package")))
+    zluda = _read_zluda(file.table("zluda")) if "zluda" in file else None
+    packages = tuple(map(_read_package, file.tables("package")))
     if len({package.name for package in packages}) != len(packages):
         file.fail("package", "holds one package twice")
     return Lock(
-        target=_target(file.table("target"), zluda),
+        target=_read_target(file.table("target"), zluda),
         stack=file.text("stack", "") or None,
-        flavour=file.parsed("flavour", _matching(r"[\w.]+", "a flavour")),
+        flavour=file.parsed("flavour", _pattern_check(r"[\w.]+", "a flavour")),
         inputs=LockedInputs(
-            digest=inputs.parsed("digest", _matching(r"\S+", "a digest")),
+            digest=inputs.parsed("digest", _pattern_check(r"\S+", "a digest")),
             packages=inputs.texts("packages"),
             requirements=inputs.texts("requirements"),
             constraints=inputs.texts("constraints"),
@@ -209,4 +227,5 @@ def loads(text: str, where: str) -> Lock:
 
 
 def read_lock(path: Path) -> Lock:
+    """Read a lockfile. Raise UsageError if it is missing or damaged."""
     return loads(read_text(path), str(path))

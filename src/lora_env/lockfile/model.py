@@ -1,4 +1,4 @@
-"""A lock, as values."""
+"""This module defines the values that make up a lock."""
 
 from __future__ import annotations
 
@@ -11,24 +11,33 @@ from lora_env.target import Target
 from lora_env.values import Struct
 
 LOCAL = "path"
+"""This is the `source` of a package that is built from a local folder."""
 GIT = "git"
+"""This is the `source` of a package that is built from a git repository."""
 NO_FLAVOUR = "any"
+"""This is the `flavour` of a lock that needs no particular build of torch."""
 
 
 class LockedFile(Struct, frozen=True):
+    """A wheel or a source archive from which a locked package may be installed."""
+
     name: str
     sha256: str
     size: int | None = None
 
 
 class LockedPackage(Struct, frozen=True, kw_only=True):
+    """A package of a lock: its exact version, where it comes from, and what needs it."""
+
     name: str
     version: Version
-    """As in its file's name."""
+    """The version as the file's name spells it, which may lack a label such as `+cu128`."""
     source: str
-    """`pypi`, `pytorch/cu128`, `path` for a local folder, `git`, or an address that the user wrote.
+    """Where the package comes from.
 
-    That is `index:URL`, `links:URL` or `url:URL`, where a relative path may stand for the last two's URL.
+    This is `pypi`, an index of the matrix such as `pytorch/cu128`, `path` for a local folder, `git`, or an
+    address that the user wrote. An address is `index:URL`, `links:URL` or `url:URL`, and the last two may
+    hold a relative path in place of the URL.
     """
     files: tuple[LockedFile, ...] = ()
     path: str = ""
@@ -39,18 +48,20 @@ class LockedPackage(Struct, frozen=True, kw_only=True):
     """The branch, tag or commit that the list named."""
     commit: str = ""
     builds_with_torch: bool = False
-    """Its source is compiled against the locked torch."""
+    """This is true if the package's source is compiled against the locked torch."""
     needed_by: tuple[str, ...] = ()
 
     @property
     def build(self) -> Version:
-        """The version as the judge takes it: labelled by its index if the file name is not."""
+        """Return the version as the judge takes it, with its index's label if the file's name has none."""
         return labelled(
             self.version, None if ":" in self.source else flavour_in(self.source.partition("/")[2])
         )
 
 
 class LockedZluda(Struct, frozen=True, kw_only=True):
+    """The ZLUDA release of a lock: its archive, and the HIP SDK versions with which it works."""
+
     version: str
     commit: str
     asset: str
@@ -59,7 +70,10 @@ class LockedZluda(Struct, frozen=True, kw_only=True):
 
 
 class LockedInputs(Struct, frozen=True, kw_only=True):
-    """The arguments that named the packages, and a digest of what they came to."""
+    """The options that said what to lock, and a digest of the requirements that they gave.
+
+    Reading the same inputs again and comparing the digest tells whether the lock is stale.
+    """
 
     digest: str
     packages: tuple[str, ...] = ()
@@ -75,26 +89,31 @@ class LockedInputs(Struct, frozen=True, kw_only=True):
     exclude_newer: str = ""
     loosen: bool = False
     index_url: str = ""
-    """Only one that the project's own files name."""
+    """The default index, recorded only if the project's own files name it."""
 
 
 class Lock(Struct, frozen=True, kw_only=True):
+    """The exact packages for one target, and the inputs from which they were chosen."""
+
     target: Target
     stack: str | None
+    """The id of the matrix's stack that was locked, if the lock has one."""
     flavour: str
     inputs: LockedInputs
     packages: tuple[LockedPackage, ...]
     left_out: tuple[str, ...] = ()
+    """The packages that were asked for and left out because they cannot work on the target."""
     zluda: LockedZluda | None = None
     unlisted: Unlisted | None = None
-    """What `--allow-unlisted` read from the wheels, because the matrix lacked it."""
+    """The facts that `--allow-unlisted` read from wheels that the matrix does not list."""
     edited: bool = False
-    """Its contents are not those that `lock` wrote."""
+    """This is true if the file's contents are not those that `lock` wrote."""
 
     @property
     def builds(self) -> dict[str, Version]:
+        """Return each package's version as the judge takes it."""
         return {package.name: package.build for package in self.packages}
 
     def with_its_facts(self, matrix: Matrix) -> Matrix:
-        """The matrix by which this lock is judged."""
+        """Return the matrix by which this lock is judged: `matrix` plus the lock's unlisted releases."""
         return self.unlisted.added_to(matrix) if self.unlisted else matrix

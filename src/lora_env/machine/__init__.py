@@ -1,1 +1,1 @@
-"""What this machine is: its OS, GPUs and driver."""
+"""These modules detect this machine's OS, GPUs and driver, and complete a target from them."""

@@ -1,10 +1,10 @@
-"""What this machine is. Whatever goes wrong on the way is a finding, never an exception."""
+"""This module detects the machine. Whatever goes wrong becomes a finding, and never an exception."""
 
 from __future__ import annotations
 
 from lora_env.findings import Finding
-from lora_env.machine import amd, intel, nvidia
-from lora_env.machine.devices import Device, failure
+from lora_env.machine import amd, apple, intel, nvidia, windows
+from lora_env.machine.devices import Device, detection_failure
 from lora_env.machine.host import host_python
 from lora_env.machine.system import System
 from lora_env.matrix.gpus import GpuTable
@@ -15,14 +15,17 @@ _BEST_VENDOR_FIRST = ("nvidia", "amd", "intel", "apple")
 
 
 class DetectedGpu(Struct, frozen=True):
+    """A GPU of this machine whose architecture is known."""
+
     gpu: Gpu
     index: int
-    """Among its vendor's devices, before any is hidden by a variable such as CUDA_VISIBLE_DEVICES."""
+    """The GPU's number among its vendor's devices, before CUDA_VISIBLE_DEVICES or the like hides any."""
     memory_mib: int | None
     driver: str | None
-    """Dotted numbers; known for NVIDIA only."""
+    """The driver's version, such as `535.104.05`. It is known only for NVIDIA."""
     integrated: bool
     display_only: bool = False
+    """This is true for a GPU that the table marks as fit only to drive a screen."""
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -37,6 +40,8 @@ class DetectedGpu(Struct, frozen=True):
 
 
 class Machine(Struct, frozen=True):
+    """What detection found: the OS, CPU, Python and GPUs, and any problems on the way."""
+
     os: str
     arch: str
     python: str
@@ -45,14 +50,15 @@ class Machine(Struct, frozen=True):
 
     @property
     def usable(self) -> tuple[DetectedGpu, ...]:
-        """What a lock for this machine should serve: one vendor's GPUs, discrete ones if there are any."""
-        able = [found for found in self.gpus if not found.display_only]
-        best = min(map(_rank, able), default=None)
-        return tuple(found for found in able if _rank(found) == best)
+        """Return the GPUs that a lock for this machine should serve: one vendor's, discrete if possible."""
+        candidates = [card for card in self.gpus if not card.display_only]
+        best = min(map(_rank, candidates), default=None)
+        return tuple(card for card in candidates if _rank(card) == best)
 
     @property
     def driver(self) -> str | None:
-        return next((found.driver for found in self.usable if found.driver), None)
+        """Return the driver version of the usable GPUs, if it is known."""
+        return next((card.driver for card in self.usable if card.driver), None)
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -60,12 +66,13 @@ class Machine(Struct, frozen=True):
             "arch": self.arch,
             "python": self.python,
             "driver": self.driver,
-            "gpus": [{**found.as_json(), "usable": found in self.usable} for found in self.gpus],
+            "gpus": [{**card.as_json(), "usable": card in self.usable} for card in self.gpus],
             "findings": [finding.as_json() for finding in self.findings],
         }
 
 
 def detect(table: GpuTable, system: System | None = None) -> Machine:
+    """Detect this machine, or the one that a test passes as `system`."""
     system = system or System()
     findings: list[Finding] = []
     gpus = []
@@ -81,14 +88,11 @@ def detect(table: GpuTable, system: System | None = None) -> Machine:
 
 
 def _find_devices(system: System, table: GpuTable, findings: list[Finding]) -> list[Device]:
+    """Return the devices of every vendor that this OS can have."""
     if system.os == "macos":
-        from lora_env.machine import apple
-
         return apple.find_devices(system, findings)
     adapters = []
     if system.os == "windows":
-        from lora_env.machine import windows
-
         adapters = windows.find_adapters(
             system, lambda adapter: adapter.vendor == "amd" or intel.is_arc(adapter, table), findings
         )
@@ -100,7 +104,10 @@ def _find_devices(system: System, table: GpuTable, findings: list[Finding]) -> l
 
 
 def _identify(device: Device, table: GpuTable) -> Gpu | None:
-    """The driver's word on the architecture counts most, then the PCI id, then the name."""
+    """Return the GPU that a device is, or None if its architecture cannot be told.
+
+    The architecture that the driver reports counts first, then the PCI id, and then the name.
+    """
     by_name = table.match(device.name)
     by_id = table.by_pci_id(device.vendor, device.pci_id or 0)
     known = [gpu for gpu in (by_name, by_id) if gpu and gpu.vendor == device.vendor]
@@ -112,13 +119,15 @@ def _identify(device: Device, table: GpuTable) -> Gpu | None:
 
 
 def _unidentified(device: Device) -> Finding:
+    """Return the warning about a device whose architecture cannot be told."""
     name = device.name or f"{device.vendor} GPU {device.index}"
     pci_id = f" (PCI device {device.pci_id:04x})" if device.pci_id else ""
-    return failure(
+    return detection_failure(
         f"found {name}{pci_id}, but not its architecture",
         "To use it, give its architecture with --gpu, such as sm_89, gfx1100 or bmg.",
     )
 
 
-def _rank(found: DetectedGpu) -> tuple[bool, int]:
-    return found.integrated, _BEST_VENDOR_FIRST.index(found.gpu.vendor)
+def _rank(card: DetectedGpu) -> tuple[bool, int]:
+    """Return a sort key that puts discrete GPUs first, and then the better supported vendor."""
+    return card.integrated, _BEST_VENDOR_FIRST.index(card.gpu.vendor)

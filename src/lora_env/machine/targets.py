@@ -1,4 +1,4 @@
-"""A whole target from what the user said of it, what the GPU implies, and this machine."""
+"""This module completes a target from what the user gave, what the GPU implies, and this machine."""
 
 from __future__ import annotations
 
@@ -18,22 +18,29 @@ from lora_env.target import PLATFORMS, Gpu, Target, TargetSpec, normalise_arch
 from lora_env.values import Struct, replace
 
 NO_GPU = "cpu"
+"""This name stands for having no GPU, both as a value of `--gpu` and as a backend."""
 
 
 class ResolvedTarget(Struct, frozen=True):
+    """A complete target, with a record of which parts the user did not give."""
+
     target: Target
     why_backend: str
+    """The reason for the backend, in words for the user."""
     python_is_open: bool
+    """This is true if no Python was named, so another than the running one may be chosen."""
     driver_is_detected: bool
+    """This is true if the driver version is this machine's, and not one that the user named."""
     findings: tuple[Finding, ...]
 
     @property
     def as_written(self) -> Target:
+        """Return the target as a lock records it, which is without a driver that was only detected."""
         return replace(self.target, driver=None) if self.driver_is_detected else self.target
 
 
 def named_gpus(names: tuple[str, ...], matrix: Matrix) -> tuple[Gpu, ...]:
-    """Of one vendor, in a fixed order; none for `cpu`."""
+    """Return the named GPUs sorted by name, or none for `cpu`. Raise UsageError if vendors are mixed."""
     cards = {matrix.gpus.find(name) for name in names if name.strip().lower() != NO_GPU}
     if len({gpu.vendor for gpu in cards}) > 1 or (
         cards and any(name.strip().lower() == NO_GPU for name in names)
@@ -48,6 +55,11 @@ def named_gpus(names: tuple[str, ...], matrix: Matrix) -> tuple[Gpu, ...]:
 def resolve_target(
     spec: TargetSpec, matrix: Matrix, machine: Callable[[], Machine], *, gpu_optional: bool = False
 ) -> ResolvedTarget:
+    """Fill in what `spec` leaves open. Raise UsageError if its parts contradict each other.
+
+    `machine` is called only when the target has this machine's platform, because detection is slow. With
+    `gpu_optional`, a target on another platform may have no GPU, and a named driver is kept on any backend.
+    """
     backends = matrix.catalog.backends
     gpus = named_gpus(spec.gpus, matrix)
     backend = spec.backend or ("zluda" if spec.zluda else "") or (NO_GPU if spec.gpus and not gpus else "")
@@ -60,11 +72,11 @@ def resolve_target(
         raise UsageError(f"the {backend} backend cannot drive {' or '.join(spec.gpus)}", "Drop --backend.")
 
     possible = [
-        b
-        for name, b in backends.items()
-        if name == backend or (not backend and gpus and b.vendor == gpus[0].vendor)
+        entry
+        for name, entry in backends.items()
+        if name == backend or (not backend and gpus and entry.vendor == gpus[0].vendor)
     ]
-    oses = {os for b in possible for os in b.os}
+    oses = {os for entry in possible for os in entry.os}
     os = spec.os or (next(iter(oses)) if len(oses) == 1 else host_os())
     if oses and os not in oses:
         raise UsageError(
@@ -79,10 +91,10 @@ def resolve_target(
         if is_here:
             findings += machine().findings
             usable = (
-                [found for found in machine().gpus if not found.display_only] if backend else machine().usable
+                [card for card in machine().gpus if not card.display_only] if backend else machine().usable
             )
             cards = {
-                found.gpu for found in usable if not backend or found.gpu.vendor == backends[backend].vendor
+                card.gpu for card in usable if not backend or card.gpu.vendor == backends[backend].vendor
             }
             gpus = tuple(sorted(cards, key=lambda gpu: gpu.name))
         if not gpus and backend:
@@ -106,9 +118,9 @@ def resolve_target(
         and backend == "cuda"
         and gpus
         and not driver
-        and set(gpus) <= {found.gpu for found in machine().gpus}
+        and set(gpus) <= {card.gpu for card in machine().gpus}
     ):
-        detected = next((found.driver for found in machine().gpus if found.driver), None)
+        detected = next((card.driver for card in machine().gpus if card.driver), None)
     target = Target(
         os=os,
         arch=arch,
@@ -121,9 +133,10 @@ def resolve_target(
     return ResolvedTarget(target, why, not spec.python, detected is not None, tuple(findings))
 
 
-def _target_arch(wished: str, os: str, *, is_apple: bool) -> str:
-    if wished:
-        arch = normalise_arch(os, wished)
+def _target_arch(requested: str, os: str, *, is_apple: bool) -> str:
+    """Return the CPU architecture that was asked for, or else the likely one for the OS."""
+    if requested:
+        arch = normalise_arch(os, requested)
     elif os == host_os() and not is_apple:
         arch = host_arch()
     else:
@@ -137,7 +150,15 @@ def _target_arch(wished: str, os: str, *, is_apple: bool) -> str:
 
 
 def default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) -> tuple[str, str]:
-    names = [name for name, b in matrix.catalog.backends.items() if b.vendor == gpus[0].vendor and os in b.os]
+    """Return the backend for these GPUs when none is named, and the reason for it.
+
+    That is the vendor's first backend that has a stack with kernels for all of the GPUs, or else its first.
+    """
+    names = [
+        name
+        for name, entry in matrix.catalog.backends.items()
+        if entry.vendor == gpus[0].vendor and os in entry.os
+    ]
     serving = [
         name
         for name in names
@@ -153,6 +174,7 @@ def default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) -
 
 
 def parse_python(text: str) -> str:
+    """Return the major and minor version in `text`, or those of the running Python if `text` is empty."""
     if not text:
         return host_python()
     if version := re.fullmatch(r"(3\.(?:0|[1-9][0-9]?))(\.[0-9]+)?", text.strip()):
@@ -161,6 +183,10 @@ def parse_python(text: str) -> str:
 
 
 def parse_driver(text: str) -> str | None:
+    """Return a checked NVIDIA driver version, or None if `text` is empty.
+
+    A number under 100 is refused, since it is the CUDA version that nvidia-smi prints beside the driver's.
+    """
     try:
         if text and int(dotted(text.strip()).partition(".")[0]) < 100:
             raise ValueError
@@ -171,6 +197,7 @@ def parse_driver(text: str) -> str | None:
 
 
 def _parse_zluda(text: str) -> str | None:
+    """Return a checked ZLUDA version, or None if `text` is empty."""
     try:
         return zluda_version(text) if text else None
     except ValueError:

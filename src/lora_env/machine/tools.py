@@ -1,4 +1,4 @@
-"""Run a vendor's tool, which may well hang: a wedged driver blocks whatever talks to it."""
+"""This module runs a vendor's tool with a time limit, since a stuck driver blocks whatever talks to it."""
 
 from __future__ import annotations
 
@@ -10,18 +10,20 @@ from lora_env.values import Struct
 
 
 class Output(Struct, frozen=True):
+    """What a tool printed, and whether it failed."""
+
     text: str
-    """Standard output and error together, since nvidia-smi prints its errors on either."""
+    """Standard output and standard error together, since nvidia-smi prints its errors on either."""
     problem: str = ""
-    """Why the run failed, to follow the tool's name; empty if it did not."""
+    """Why the run failed, in words that follow the tool's name. It is empty if the run succeeded."""
 
 
 def run_tool(command: Sequence[str], environ: Mapping[str, str], seconds: float) -> Output:
-    """What the tool printed, also when it then failed or ran out of time."""
-    import tempfile
+    """Run a tool and return what it printed, also if it then failed or ran out of time."""
+    import tempfile  # It is slow to load, and a command that names its GPU runs no tool.
 
     try:
-        # A file, because reading a pipe would wait for any child of the tool that outlives it.
+        # The output goes to a file, since reading a pipe would wait for any child that outlives the tool.
         with tempfile.TemporaryFile() as sink:
             process = subprocess.Popen(
                 command, stdin=subprocess.DEVNULL, stdout=sink, stderr=subprocess.STDOUT, env=environ
@@ -33,7 +35,7 @@ def run_tool(command: Sequence[str], environ: Mapping[str, str], seconds: float)
                 problem = f"did not answer within {seconds:g} s"
             finally:
                 process.kill()
-                # A process that is stuck inside the driver does not die even now.
+                # A process that is stuck inside the driver survives even a kill.
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(1)
             sink.seek(0)

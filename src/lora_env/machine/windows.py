@@ -1,8 +1,8 @@
-"""Windows' display adapters, for the vendors that ship no tool like nvidia-smi.
+"""This module lists Windows' display adapters, for the vendors that ship no tool like nvidia-smi.
 
 The registry is quick and has the true memory size, but keeps cards that were taken out long ago.
-Win32_VideoController lists only those present, but caps memory at 4 GiB and needs PowerShell, which is
-slow to start. So PowerShell runs only when the registry shows a card that matters.
+Win32_VideoController lists only those present, but caps memory at 4 GiB and needs PowerShell, which is slow
+to start. So PowerShell runs only when the registry shows a card that could be trained on.
 """
 
 from __future__ import annotations
@@ -25,6 +25,7 @@ _VENDORS = {"1002": "amd", "8086": "intel"}
 
 
 def find_adapters(system: System, matters: Callable[[Device], bool], findings: list[Finding]) -> list[Device]:
+    """Return the AMD and Intel adapters, or none if `matters` is false for all in the registry."""
     rows = system.registry(_DISPLAY_CLASS, (_NAME, _ID, _MEMORY))
     recorded = _adapters((str(row.get(_ID)), str(row.get(_NAME, "")), row.get(_MEMORY)) for row in rows or [])
     if rows is not None and not any(map(matters, recorded)):
@@ -44,6 +45,7 @@ def find_adapters(system: System, matters: Callable[[Device], bool], findings: l
 
 
 def _adapters(rows: Iterable[tuple[str, str, object]]) -> list[Device]:
+    """Return the AMD and Intel devices among rows of a Plug and Play id, a name and a memory size."""
     devices: list[Device] = []
     for pnp_id, name, memory in rows:
         ids = re.match(r"PCI\\VEN_([0-9A-F]{4})&DEV_([0-9A-F]{4})", pnp_id.upper())
