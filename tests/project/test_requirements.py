@@ -25,7 +25,7 @@ def read(tmp_path, data):
         TEXT.encode(),
         TEXT.encode("utf-8-sig"),
         TEXT.encode("cp1252"),
-        TEXT.encode("utf-16-le"),
+        codecs.BOM_UTF16_LE + TEXT.encode("utf-16-le"),
         codecs.BOM_UTF16_BE + TEXT.encode("utf-16-be"),
         TEXT.replace("\n", "\r\n").encode("utf-16"),
     ],
@@ -38,7 +38,15 @@ def test_encodings_and_line_ends(tmp_path, data):
     ]
 
 
-def test_options(tmp_path):
+@pytest.mark.parametrize("codec", ["utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("text", [TEXT, "numpy", "# only a comment\n"], ids=["list", "one name", "comment"])
+def test_utf_16_without_a_byte_order_mark_is_refused_by_name(tmp_path, codec, text):
+    with pytest.raises(UsageError, match=r"r\.txt:\d holds NUL bytes, as UTF-16") as raised:
+        read(tmp_path, text.encode(codec))
+    assert "UTF-8" in raised.value.findings[0].fix
+
+
+def test_pips_options_are_read(tmp_path):
     wanted = read(
         tmp_path,
         "--pre\n--no-binary=a,B_b --only-binary :all:\n-i https://mirror.example/simple\n"
@@ -145,7 +153,7 @@ def test_a_list_that_is_included_many_times_is_read_once(tmp_path):
 @pytest.mark.parametrize(
     "text", ["a\n" * 20_000, "a" * 200_000, "#" * (40 << 20)], ids=["lines", "line", "file"]
 )
-def test_limits(tmp_path, text):
+def test_an_oversized_list_is_refused(tmp_path, text):
     with pytest.raises(UsageError) as raised:
         read(tmp_path, text)
     assert raised.value.findings[0].id == "too-large"

@@ -1,1 +1,1 @@
-"""The user's inputs: requirement lists and settings."""
+"""These modules read what a user's project asks for: its requirement lists and its settings."""

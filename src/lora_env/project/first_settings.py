@@ -1,4 +1,4 @@
-"""The text of a project's first `lora-env.toml`."""
+"""This module writes the text of a project's first `lora-env.toml`, for `lora-env init`."""
 
 from __future__ import annotations
 
@@ -18,18 +18,20 @@ from lora_env.target import TargetSpec
 from lora_env.values import asdict, replace
 
 _PYTHONS = ("3.12", "3.11", "3.10", "3.13", "3.14")
-"""In the order in which a trainer's pins are likely to have wheels."""
+"""These are in the order in which a trainer's pins are most likely to have wheels."""
 
 
-def _keys(value: Lists | TargetSpec) -> dict[str, object]:
+def _as_settings(value: Lists | TargetSpec) -> dict[str, object]:
+    """Return the fields that are set, under the keys that the settings use."""
     named = {"gpu" if key == "gpus" else key: item for key, item in asdict(value).items() if item}
     return {key: list(item) if isinstance(item, tuple) else item for key, item in named.items()}
 
 
-def _python(root: Path, project: Pyproject | None) -> str:
+def _project_python(root: Path, project: Pyproject | None) -> str:
+    """Return the Python in `.python-version`, else the best that `requires-python` allows, if any."""
     pinned = read_text(root / ".python-version") if (root / ".python-version").is_file() else ""
-    if found := re.search(r"^(?:cpython-)?(3\.\d+)", pinned, re.MULTILINE):
-        return found[1]
+    if match := re.search(r"^(?:cpython-)?(3\.\d+)", pinned, re.MULTILINE):
+        return match[1]
     if project and project.python:
         return next((python for python in _PYTHONS if allows_python(project.python, python)), "")
     return ""
@@ -38,9 +40,13 @@ def _python(root: Path, project: Pyproject | None) -> str:
 def first_settings(
     root: Path, spec: TargetSpec, layout: str, targets: Sequence[tuple[TargetSpec, Lists]]
 ) -> tuple[str, str, list[str]]:
-    """Also what it was written from, and the lists that it leaves out."""
+    """Return the settings' text, a description of where its lists came from, and the lists left out.
+
+    `targets` holds the lists that the known layout named `layout` has for each target, if there is such a
+    layout.
+    """
     project = Pyproject(root / PYPROJECT, RequirementList(root)) if (root / PYPROJECT).is_file() else None
-    every = other_lists(root)
+    all_lists = other_lists(root)
     if len({lists for _, lists in targets}) == 1:
         shared, targets = targets[0][1], ()
     elif targets:
@@ -49,16 +55,18 @@ def first_settings(
         try:
             shared = lists_of_the_folder(root, Lists(), project)
         except NoListError:
-            if len(every) > 1:
+            if len(all_lists) > 1:
                 raise
-            shared = Lists(requirements=tuple(every))
-    python = spec.python or _python(root, project)
-    data = {**_keys(shared), **_keys(replace(spec, python=python))}
+            shared = Lists(requirements=tuple(all_lists))
+    python = spec.python or _project_python(root, project)
+    data = {**_as_settings(shared), **_as_settings(replace(spec, python=python))}
     if targets:
-        data["targets"] = [{**_keys(replace(one, python="")), **_keys(lists)} for one, lists in targets]
+        data["targets"] = [
+            {**_as_settings(replace(target, python="")), **_as_settings(lists)} for target, lists in targets
+        ]
     used = {file for lists in (shared, *(lists for _, lists in targets)) for file in lists.requirements}
     included = " ".join(read_text(root / file) for file in used)
-    others = [name for name in every if name not in used and name not in included]
-    found = ", ".join(shared.requirements) or ("the default preset" if shared.preset else "the project")
+    others = [name for name in all_lists if name not in used and name not in included]
+    description = ", ".join(shared.requirements) or ("the default preset" if shared.preset else "the project")
     text = "# The settings of lora-env. docs/commands.md in its repository lists the keys.\n"
-    return text + tomlkit.dumps(data), f"the {layout} layout" if layout else found, others
+    return text + tomlkit.dumps(data), f"the {layout} layout" if layout else description, others

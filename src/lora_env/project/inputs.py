@@ -1,4 +1,4 @@
-"""What to lock: the packages and lists that were named, or else the ones that the folder offers."""
+"""This module decides what to lock: the packages and lists that were named, or else the folder's own."""
 
 from __future__ import annotations
 
@@ -27,11 +27,11 @@ PYPROJECT = "pyproject.toml"
 
 
 class NoListError(UsageError):
-    """The folder has lists, and nothing says which is meant."""
+    """The folder has requirement lists with unusual names, and nothing says which of them to lock."""
 
 
 class InputOptions(Struct, frozen=True, kw_only=True):
-    """The part of a `lock` command that says what to lock. A lock keeps it, to tell when it is stale."""
+    """The options of `lock` that say what to lock. A lock records them, so that they can be read again."""
 
     packages: tuple[str, ...] = ()
     requirements: tuple[str, ...] = ()
@@ -48,24 +48,31 @@ class InputOptions(Struct, frozen=True, kw_only=True):
 
     @property
     def names_lists(self) -> bool:
+        """Return whether the options name packages, lists or a preset, which replace the project's own."""
         return bool(self.packages or self.requirements or self.preset)
 
 
 class Inputs(Struct, frozen=True, kw_only=True, dict=True):
+    """Everything that a lock is asked to satisfy, read from the options, the settings and the lists."""
+
     recipe: InputOptions
+    """The options from which these inputs were read."""
     wanted: RequirementList
+    """The requirements, constraints and sources."""
     description: str
+    """Where the requirements came from, in words for the user."""
     adds_torchvision: bool
+    """This is true if torchvision may be added beside torch, which trainers' lists often take for granted."""
     allow_source_build: frozenset[str]
     preset_only: bool
-    """The folder has no list of its own."""
+    """This is true if the default preset is all that was asked for, as in a folder with no list."""
     python_is_binding: bool = False
-    """The requirements are those of the project that gives `requires-python`."""
+    """This is true if the requirements come from the pyproject.toml that gives `requires-python`."""
     no_build: bool = False
     exclude_newer: str = ""
     loosen: bool = False
     note: str = ""
-    """What a preset cannot bring."""
+    """A caveat about the preset, such as what it cannot install."""
     chosen_by: frozenset[Path] = frozenset()
     """The paths that decided that these lists are meant: a layout's files, and the other candidate lists."""
 
@@ -94,42 +101,56 @@ class Inputs(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def digest(self) -> str:
-        """Changes with what is asked for, but not with comments, order, line ends or a mirror."""
+        """Return a digest of what is asked for, by which a stale lock is noticed.
+
+        Comments, the order of requirements, line ends and the choice of a mirror do not change it. Locks
+        record it, so the way in which it is computed must not change.
+        """
         wanted = self.wanted
         facts: list[object] = [
             sorted({self._describe(line) for line in wanted.lines}),
             [str(wanted.flavour), wanted.pre, self.adds_torchvision],
             [sorted(names) for names in (wanted.no_binary, wanted.only_binary, self.allow_source_build)],
         ]
-        by_marker = sorted({f"{n.flavour};{n.line.marker}" for n in wanted.flavours if n.line.marker})
+        by_marker = sorted(
+            {f"{named.flavour};{named.line.marker}" for named in wanted.flavours if named.line.marker}
+        )
         python = wanted.python if self.python_is_binding else ""
-        rarer = [wanted.sources, wanted.no_index, by_marker, python]
-        rarer += [wanted.own_index, self.no_build, self.exclude_newer, self.loosen]
-        rarer += map(links_digest, self._local_links())
-        return hashlib.sha256(json.dumps(facts + (rarer if any(rarer) else [])).encode()).hexdigest()
+        # These count only if one of them is set, so that the digests in existing locks stay valid.
+        optional = [wanted.sources, wanted.no_index, by_marker, python]
+        optional += [wanted.own_index, self.no_build, self.exclude_newer, self.loosen]
+        optional += map(links_digest, self._local_links())
+        return hashlib.sha256(json.dumps(facts + (optional if any(optional) else [])).encode()).hexdigest()
 
     def _describe(self, line: Line) -> str:
+        """Return the part of the digest's text that stands for one requirement."""
         parts = [line.name, str(line.specifier), sorted(line.extras), str(line.marker), line.constraint]
         if line.folder:
             parts += [relative_to(line.folder, self.wanted.root), line.editable, folder_digest(line.folder)]
         if line.file and "://" not in line.file:
             parts.append(file_digest(self.wanted.root / line.file))
         git = [line.git.url, line.git.ref] if line.git else []
-        rarer = [line.file, git, line.subdirectory, line.source, line.override, line.no_deps]
-        return json.dumps([*parts, sorted(line.hashes), *(rarer if any(rarer) else [])])
+        optional = [line.file, git, line.subdirectory, line.source, line.override, line.no_deps]
+        return json.dumps([*parts, sorted(line.hashes), *(optional if any(optional) else [])])
 
 
-def gather(root: Path, recipe: InputOptions, settings: Settings, target: Target | None = None) -> Inputs:
-    return alternatives(root, recipe, settings, target)[0]
+def gather(root: Path, options: InputOptions, settings: Settings, target: Target | None = None) -> Inputs:
+    """Return the inputs for a target, or the first of them if there are `alternatives`."""
+    return alternatives(root, options, settings, target)[0]
 
 
 def alternatives(
-    root: Path, recipe: InputOptions, settings: Settings, target: Target | None, matrix: Matrix | None = None
+    root: Path, options: InputOptions, settings: Settings, target: Target | None, matrix: Matrix | None = None
 ) -> list[Inputs]:
-    """Several if the project has lists for this kind of target that differ in their flavour of torch."""
-    if recipe.names_lists:
-        named = Lists(requirements=recipe.requirements, packages=recipe.packages, preset=recipe.preset)
-        return [_gather(root, recipe, settings, named, COMMAND_LINE)]
+    """Return each set of inputs that the project offers for a target.
+
+    Lists named in the options come first, then those of the settings, then those of a known layout, and last
+    the folder's usual files. There are several sets only if the project has several lists for this kind of
+    target, such as one for each flavour of torch.
+    """
+    if options.names_lists:
+        named = Lists(requirements=options.requirements, packages=options.packages, preset=options.preset)
+        return [_read_inputs(root, options, settings, named, COMMAND_LINE)]
     shared = Lists(**{key: getattr(settings, key) for key in asdict(Lists())})
     if target and any(lists != Lists() for lists in settings.target_lists):
         entries = in_settings(settings, target, (matrix or load_matrix()).gpus)
@@ -139,14 +160,17 @@ def alternatives(
                 "Add one, or name the lists with -r.",
             )
         return _as_alternatives(
-            [_gather(root, recipe, settings, shared + own, settings.origin) for own in entries or [Lists()]]
+            [
+                _read_inputs(root, options, settings, shared + own, settings.origin)
+                for own in entries or [Lists()]
+            ]
         )
-    uses_project = recipe.extras or recipe.groups or shared != Lists()
+    uses_project = options.extras or options.groups or shared != Lists()
     layout, layout_paths = find_layout(root) if target and not uses_project else (None, [])
     if layout and target and (entries := in_layout(layout, root, target)):
-        choices = [_gather(root, recipe, settings, own, f"the {layout.name} layout") for own in entries]
+        choices = [_read_inputs(root, options, settings, own, f"the {layout.name} layout") for own in entries]
     else:
-        choices = [_gather(root, recipe, settings, shared, settings.origin)]
+        choices = [_read_inputs(root, options, settings, shared, settings.origin)]
     return _as_alternatives(choices, layout_paths)
 
 
@@ -157,20 +181,21 @@ def _as_alternatives(choices: list[Inputs], layout_paths: Iterable[Path] = ()) -
 
 
 def offers_no_list(root: Path, settings: Settings) -> bool:
-    """Whether every target would get the default preset."""
+    """Return whether the project has no list of its own, so that every target gets the default preset."""
     if any(lists != Lists() for lists in settings.target_lists) or layout_of(root):
         return False
     return gather(root, InputOptions(), settings).preset_only
 
 
 def best_of(choices: list[Inputs], fitness: Callable[[Flavour], int]) -> Inputs:
-    """The first whose flavour serves the target as well as any."""
+    """Return the first of the choices whose flavour of torch has the highest `fitness` for the target."""
     if len(choices) == 1:
         return choices[0]
-    return max(choices, key=lambda one: fitness(one.wanted.flavour) if one.wanted.flavour else 1)
+    return max(choices, key=lambda inputs: fitness(inputs.wanted.flavour) if inputs.wanted.flavour else 1)
 
 
 def other_lists(root: Path) -> list[str]:
+    """Return the files in the folder and in `requirements/` that are named like requirement lists."""
     names = (
         relative_to(path, root) for pattern in ("*.*", "requirements/*.*") for path in root.glob(pattern)
     )
@@ -178,6 +203,11 @@ def other_lists(root: Path) -> list[str]:
 
 
 def lists_of_the_folder(root: Path, lists: Lists, project: Pyproject | None) -> Lists:
+    """Return `lists` with the folder's own requirements added, for when nothing names any.
+
+    It takes requirements.txt, else the dependencies in pyproject.toml, else the project itself as an editable
+    install, else the default preset. It raises NoListError if there are only lists with other names.
+    """
     if (root / "requirements.txt").exists() and not (lists.extras or lists.groups):
         return replace(lists, requirements=("requirements.txt",))
     is_built = (root / "setup.py").is_file() or (project and project.is_built)
@@ -194,12 +224,13 @@ def lists_of_the_folder(root: Path, lists: Lists, project: Pyproject | None) -> 
     return replace(lists, preset=DEFAULT_PRESET)
 
 
-def _gather(root: Path, recipe: InputOptions, settings: Settings, lists: Lists, origin: str) -> Inputs:
-    wanted = RequirementList(root, pre=recipe.pre)
-    lists += Lists(extras=recipe.extras, groups=recipe.groups)
-    is_own = origin != COMMAND_LINE or lists.extras or lists.groups
-    project = Pyproject(root / PYPROJECT, wanted) if is_own and (root / PYPROJECT).is_file() else None
-    if is_own:
+def _read_inputs(root: Path, options: InputOptions, settings: Settings, lists: Lists, origin: str) -> Inputs:
+    """Read `lists`, and the constraints of the options and settings. `origin` says who named the lists."""
+    wanted = RequirementList(root, pre=options.pre)
+    lists += Lists(extras=options.extras, groups=options.groups)
+    uses_project = not options.names_lists or lists.extras or lists.groups
+    project = Pyproject(root / PYPROJECT, wanted) if uses_project and (root / PYPROJECT).is_file() else None
+    if uses_project:
         wanted.paths_read.add(root / PYPROJECT)
     if not (lists.requirements or lists.packages or lists.preset):
         wanted.paths_read.update((root / "requirements.txt", root / "setup.py"))
@@ -209,59 +240,61 @@ def _gather(root: Path, recipe: InputOptions, settings: Settings, lists: Lists, 
     wanted.python = project.python if project else ""
 
     note = _add_preset(wanted, lists.preset) if lists.preset else ""
-    projects = [file for file in lists.requirements if Path(file).name == PYPROJECT]
+    pyprojects = [file for file in lists.requirements if Path(file).name == PYPROJECT]
     for file in lists.requirements:
-        if file in projects:
+        if file in pyprojects:
             named = Pyproject(root / file, wanted)
             named.add_all(lists.extras, lists.groups)
             wanted.python = named.python
         else:
             wanted.add_file(root / file)
-    if (lists.extras or lists.groups) and not projects:
+    if (lists.extras or lists.groups) and not pyprojects:
         if not project:
             raise UsageError(f"extras and groups come from a {PYPROJECT}, and there is none", "Drop them.")
         project.add_all(lists.extras, lists.groups, dependencies=bool(lists.extras))
     for package in lists.packages:
         wanted.add(package, origin)
-    for file in (*recipe.constraints, *settings.constraints):
+    for file in (*options.constraints, *settings.constraints):
         wanted.add_file(root / file, constraint=True)
     _add_sources_of_folders(wanted)
     wanted.index_url = settings.index_url or wanted.index_url
 
     parts = [*([f"the {lists.preset} preset"] if lists.preset else []), *lists.requirements]
     if lists.packages:
-        parts.append("the command line" if origin == COMMAND_LINE else origin)
+        parts.append("the command line" if options.names_lists else origin)
     if all(line.constraint for line in wanted.lines):
         raise UsageError(
             f"there are no requirements in {' and '.join(parts)}", "Name a package or another list."
         )
-    from_file = bool(lists.requirements or (lists.packages and origin != COMMAND_LINE))
+    from_file = bool(lists.requirements or (lists.packages and not options.names_lists))
     return Inputs(
-        recipe=recipe,
+        recipe=options,
         wanted=wanted,
         description=" and ".join(parts),
-        adds_torchvision=from_file and settings.torchvision and not recipe.no_torchvision,
+        adds_torchvision=from_file and settings.torchvision and not options.no_torchvision,
         allow_source_build=frozenset(
-            (*recipe.allow_source_build, *settings.allow_source_build, *wanted.builds_with_torch)
+            (*options.allow_source_build, *settings.allow_source_build, *wanted.builds_with_torch)
         ),
         preset_only=lists.preset == DEFAULT_PRESET and len(parts) == 1,
-        python_is_binding=bool(projects),
-        no_build=recipe.no_build or settings.no_build,
-        exclude_newer=recipe.exclude_newer or settings.exclude_newer or wanted.exclude_newer,
-        loosen=recipe.loosen or settings.loosen,
+        python_is_binding=bool(pyprojects),
+        no_build=options.no_build or settings.no_build,
+        exclude_newer=options.exclude_newer or settings.exclude_newer or wanted.exclude_newer,
+        loosen=options.loosen or settings.loosen,
         note=note,
     )
 
 
 def _add_sources_of_folders(wanted: RequirementList) -> None:
+    """Add the `[tool.uv.sources]` of each local project that a requirement names."""
     seen = set()
-    for line in wanted.lines:  # It grows, since a source may be another folder.
+    for line in wanted.lines:  # The list grows during the loop, since a source may be another folder.
         if line.folder and line.folder not in seen and (line.folder / PYPROJECT).is_file():
             seen.add(line.folder)
             Pyproject(line.folder / PYPROJECT, wanted).add_sources_only(line.extras)
 
 
 def _add_preset(wanted: RequirementList, name: str) -> str:
+    """Add a preset's requirements, and return its note for the user."""
     path = shipped("matrices") / "presets.toml"
     wanted.paths_read.add(path)
     file = Table.read(path)

@@ -1,4 +1,4 @@
-"""Which of a project's lists is meant for a target: by its settings, or by a layout that the matrix knows."""
+"""This module picks a project's lists for a target, by its settings or by a layout that the matrix knows."""
 
 from __future__ import annotations
 
@@ -7,24 +7,28 @@ from pathlib import Path
 
 from lora_env.files import shipped
 from lora_env.matrix.gpus import GpuTable
-from lora_env.project.settings import LIST_KEYS, Lists, Settings, read_lists, read_wish
+from lora_env.project.settings import LIST_KEYS, Lists, Settings, read_lists, read_target_spec
 from lora_env.tables import Table
 from lora_env.target import Target, TargetSpec, normalise_arch
 from lora_env.values import Struct
 
 
 class Layout(Struct, frozen=True):
+    """The way in which a well-known trainer divides its requirements among lists for different targets."""
+
     name: str
     files: tuple[str, ...]
-    """A folder that has them all has this layout."""
+    """A folder that has all of these files has this layout."""
     lists: tuple[tuple[TargetSpec, Lists], ...]
+    """The lists for each kind of target, in order of preference."""
 
 
 def read_layouts(file: Table) -> Iterator[Layout]:
+    """Yield the layouts in `layouts.toml`."""
     for row in file.format(1).only("format", "layout").tables("layout"):
         row.only("name", "files", "source", "lists").text("source")
         entries = [entry.only("os", "arch", "backend", *LIST_KEYS) for entry in row.tables("lists")]
-        lists = tuple((read_wish(entry), read_lists(entry)) for entry in entries)
+        lists = tuple((read_target_spec(entry), read_lists(entry)) for entry in entries)
         yield Layout(row.text("name"), row.texts("files", required=True), lists)
 
 
@@ -48,12 +52,17 @@ def find_layout(root: Path) -> tuple[Layout | None, list[Path]]:
 
 
 def _is_for(spec: TargetSpec, target: Target) -> bool:
+    """Return whether the OS, CPU and backend of `spec` are the target's or left open."""
     arch = spec.arch and normalise_arch(target.os, spec.arch)
     return spec.os in ("", target.os) and arch in ("", target.arch) and spec.backend in ("", target.backend)
 
 
 def in_layout(layout: Layout, root: Path, target: Target) -> list[Lists]:
-    """Of the entries whose files are there, the first for this target, and those that are its equals."""
+    """Return the layout's lists for a target.
+
+    Of the entries whose files exist, the first that fits is taken, with any other for the same kind of
+    target.
+    """
     fitting = [
         (spec, lists)
         for spec, lists in layout.lists
@@ -63,7 +72,11 @@ def in_layout(layout: Layout, root: Path, target: Target) -> list[Lists]:
 
 
 def in_settings(settings: Settings, target: Target, gpus: GpuTable) -> list[Lists]:
-    """The lists of the entry for these very cards, or else of each entry for their kind."""
+    """Return the lists of those entries in the settings' `targets` that fit a target best.
+
+    An entry that names the target's GPUs beats one that names only a GPU of the same vendor or the backend,
+    which beats one that names only the OS.
+    """
     ranked = []
     for spec, lists in zip(settings.targets, settings.target_lists, strict=True):
         cards = {gpus.find(name) for name in spec.gpus if name.strip().lower() != "cpu"}

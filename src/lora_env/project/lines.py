@@ -1,4 +1,4 @@
-"""One requirement, in any of the ways in which people write it: a name, a path, a URL or a git address."""
+"""This module parses one requirement, written as a name, a path, a URL or a git address."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from lora_env.files import path_of, relative_to
 from lora_env.values import Struct, field, replace
 
 COMMAND_LINE = "command line"
+"""This is the `origin` of a requirement that was given as an argument."""
 PROJECT_FILES = ("pyproject.toml", "setup.py", "setup.cfg")
 _ARCHIVES = (".whl", ".tar.gz", ".zip", ".tgz", ".tar.bz2")
 _EXTRAS = r"(?:\[(?P<extras>[\w\s,.-]*)\])?"
@@ -27,22 +28,28 @@ _IS_URL = re.compile(r"[a-z+]+://|file:|git\+")
 
 
 class Unreadable(Exception):
+    """A line cannot be parsed. The caller adds where the line stands, and raises a UsageError."""
+
     def __init__(self, problem: str, fix: str) -> None:
         super().__init__(problem)
         self.fix = fix
 
 
 class Repository(Struct, frozen=True):
+    """A git repository, with the branch, tag or commit that was asked for."""
+
     url: str
     ref: str = ""
 
 
 class Line(Struct, frozen=True, kw_only=True):
+    """One requirement or constraint, with where it was written so that messages can point at it."""
+
     text: str
     origin: str
-    """`requirements.txt:3`, or where else it was written."""
+    """Where the line was written, for messages, such as `requirements.txt:3`."""
     name: str = ""
-    """Empty for a folder, an archive or a repository until its metadata has been read."""
+    """The package's name. It may be empty for a folder, an archive or a repository."""
     specifier: SpecifierSet = field(default_factory=SpecifierSet)
     extras: frozenset[str] = frozenset()
     marker: Marker | None = None
@@ -53,10 +60,11 @@ class Line(Struct, frozen=True, kw_only=True):
     git: Repository | None = None
     subdirectory: str = ""
     source: str = ""
-    """An `index:` or `links:` source that is meant for this package alone."""
+    """An `index:` or `links:` source that serves this package alone."""
     constraint: bool = False
+    """This is true if the line limits a package without asking for it to be installed."""
     override: bool = False
-    """It stands in place of what other packages ask of this one."""
+    """This is true if the line replaces what other packages require of this package."""
     no_deps: bool = False
     hashes: frozenset[str] = frozenset()
     paths_tried: tuple[Path, ...] = ()
@@ -64,19 +72,22 @@ class Line(Struct, frozen=True, kw_only=True):
 
     @property
     def is_direct(self) -> bool:
+        """Return whether the line names a folder, a file or a repository, and so needs no index."""
         return bool(self.folder or self.file or self.git)
 
 
 def unquoted(text: str) -> str:
+    """Return `text` without the quotes around its first part."""
     return re.sub(r"""^(["'])(.*)\1""", r"\2", text.strip())
 
 
 def portable(path: str) -> str:
+    """Return a path with forward slashes and `~` expanded, so that a list from Windows works anywhere."""
     return os.path.expanduser(path.replace("\\", "/"))  # noqa: PTH111
 
 
 def names_a_place(text: str) -> bool:
-    """Whether it is a path or a URL, with or without a name before it."""
+    """Return whether `text` is a path or a URL, with or without `name @` before it."""
     bare = text.partition(";")[0].strip()
     return bool(
         _IS_URL.match(text) or _IS_PATH.match(text) or _NAME_AT.fullmatch(bare) or bare.endswith(_ARCHIVES)
@@ -84,24 +95,27 @@ def names_a_place(text: str) -> bool:
 
 
 def parse_line(text: str, origin: str, root: Path, beside: Path, *, editable: bool = False) -> Line:
-    """Its addresses keep no credentials. Raises Unreadable."""
+    """Parse one requirement, or raise Unreadable. The result's addresses hold no credentials.
+
+    `root` is the project's folder, and `beside` is the folder of the file that holds the line.
+    """
     line = Line(text=redacted(text), origin=origin)
     text = unquoted(text)
     try:
         if editable or names_a_place(text):
-            return _direct(replace(line, editable=editable), text, root, beside)
+            return _parse_direct(replace(line, editable=editable), text, root, beside)
         if text.endswith((".txt", ".toml")):
             raise Unreadable("it is a file's name, not a package's", "Pass a requirement list with -r.")
-        needed = Requirement(text)
+        requirement = Requirement(text)
     except (ValueError, RecursionError) as error:
         fix = "Write it as pip takes it, such as torch==2.5.1."
         raise Unreadable(str(error).partition("\n")[0], fix) from None
     return replace(
         line,
-        name=canonicalize_name(needed.name),
-        specifier=needed.specifier,
-        extras=frozenset(map(canonicalize_name, needed.extras)),
-        marker=needed.marker,
+        name=canonicalize_name(requirement.name),
+        specifier=requirement.specifier,
+        extras=frozenset(map(canonicalize_name, requirement.extras)),
+        marker=requirement.marker,
     )
 
 
@@ -109,7 +123,8 @@ def _extras(text: str | None) -> frozenset[str]:
     return frozenset(map(canonicalize_name, re.findall(r"[\w.-]+", text or "")))
 
 
-def _direct(line: Line, text: str, root: Path, beside: Path) -> Line:
+def _parse_direct(line: Line, text: str, root: Path, beside: Path) -> Line:
+    """Fill in `line` from a requirement that names a path, a URL or a git address."""
     place, *marker = re.split(
         r"\s*;\s*(?=[\s(]*(?:\w+\s*[<>=!~]|\w+\s+(?:not|in)\b|[\"']))", text, maxsplit=1
     )
@@ -121,27 +136,30 @@ def _direct(line: Line, text: str, root: Path, beside: Path) -> Line:
         raise Unreadable("it names no folder", "Write the project's folder, as in `-e .`.")
     line, place = replace(line, extras=line.extras | _extras(parts["extras"])), unquoted(parts["place"])
     if not _IS_URL.match(place):
-        return _on_disk(line, portable(place), root, beside)
+        return _with_local_path(line, portable(place), root, beside)
 
     url, _, fragment = place.partition("#")
     options = {key: values[0] for key, values in parse_qs(fragment).items()}
     subdirectory = options.get("subdirectory", "").strip("/")
     if ":" in subdirectory or ".." in re.split(r"[/\\]", subdirectory):
-        raise Unreadable("its subdirectory lies outside the project", "Correct it.")
+        raise Unreadable(
+            "its subdirectory lies outside the project", "Give `subdirectory=` a path without `..`."
+        )
     egg = re.match(r"[A-Za-z0-9][\w.-]*", options.get("egg", ""))
     line = replace(line, name=line.name or (canonicalize_name(egg[0]) if egg else ""))
     if path := path_of(url):
-        return _on_disk(line, str(path / subdirectory), root, beside)
+        return _with_local_path(line, str(path / subdirectory), root, beside)
     line = replace(line, subdirectory=subdirectory, editable=False)
     if url.startswith(("git+", "git://")):
-        return replace(line, git=_repository(url.removeprefix("git+")))
+        return replace(line, git=_parse_repository(url.removeprefix("git+")))
     if not url.startswith(("https://", "http://")) or re.search(r"\s", url):
         raise Unreadable("its address is not supported", "Use an https://, git+ or file: address.")
     hashes = frozenset([options["sha256"].lower()] if "sha256" in options else [])
-    return _as_file(replace(line, hashes=hashes), redacted(url), unquote(urlsplit(url).path))
+    return _with_file(replace(line, hashes=hashes), redacted(url), unquote(urlsplit(url).path))
 
 
-def _repository(url: str) -> Repository:
+def _parse_repository(url: str) -> Repository:
+    """Parse a git address, refusing any that git could take for an option or a command."""
     if short := re.fullmatch(r"([\w.-]+@[\w.-]+):(?!//)(.+)", url):
         url = f"ssh://{short[1]}/{short[2]}"
     parts = urlsplit(url.replace(" ", "%20"))
@@ -149,12 +167,15 @@ def _repository(url: str) -> Repository:
     if parts.scheme not in ("https", "http", "ssh", "git", "file") or parts.netloc.startswith("-"):
         raise Unreadable("its git address is not supported", "Use git+https://, git+ssh:// or git+file://.")
     if ref and not re.fullmatch(r"\w[\w./+@-]*", ref := unquote(ref)):
-        raise Unreadable(f"{ref!r} is not a branch, a tag or a commit", "Correct it.")
+        raise Unreadable(f"{ref!r} is not a branch, a tag or a commit", "Correct the part after the @.")
     return Repository(redacted(f"{parts.scheme}://{parts.netloc}{path.rstrip('/')}"), ref)
 
 
-def _as_file(line: Line, address: str, path: str) -> Line:
-    """A wheel's name says what it is, so that drift can be refused without a request."""
+def _with_file(line: Line, address: str, path: str) -> Line:
+    """Return `line` pointing at a wheel or an archive.
+
+    A wheel's name gives its package and version, so a mismatch can be refused without any request.
+    """
     if not path.endswith(".whl"):
         return replace(line, file=address)
     name, version, _, _ = parse_wheel_filename(path.rpartition("/")[2])
@@ -163,9 +184,13 @@ def _as_file(line: Line, address: str, path: str) -> Line:
     return replace(line, file=address, name=name, specifier=SpecifierSet(f"=={version}"))
 
 
-def _on_disk(line: Line, text: str, root: Path, beside: Path) -> Line:
-    # pip counts from the working folder. The list's own is the fallback, for a run from elsewhere.
-    # os.path does not raise for a name that no file can have.
+def _with_local_path(line: Line, text: str, root: Path, beside: Path) -> Line:
+    """Return `line` pointing at the local project or archive that `text` names.
+
+    The path is taken from the project's folder, as pip takes it from the working folder. If nothing is there,
+    it is taken from the list's own folder, so that a list also works when run from elsewhere.
+    """
+    # os.path is used because pathlib raises for a name that no file can have.
     for base in (root, beside):
         path = Path(os.path.normpath(base / text))
         build_files = [path / name for name in PROJECT_FILES[:2]]
@@ -175,7 +200,7 @@ def _on_disk(line: Line, text: str, root: Path, beside: Path) -> Line:
         if path.name.endswith(_ARCHIVES):
             line = replace(line, paths_tried=(*line.paths_tried, path))
             if os.path.isfile(path):  # noqa: PTH113
-                return _as_file(replace(line, editable=False), relative_to(path, root), path.name)
+                return _with_file(replace(line, editable=False), relative_to(path, root), path.name)
     if text.endswith(_ARCHIVES):
         raise Unreadable("it names no file that exists", "Correct the path.")
     fix = "Correct the path. If it is a git submodule, run `git submodule update --init`."

@@ -1,4 +1,4 @@
-"""A project's settings, from `lora-env.toml` or `[tool.lora-env]` in `pyproject.toml`."""
+"""This module reads a project's settings from `lora-env.toml`, or `[tool.lora-env]` in `pyproject.toml`."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ LIST_KEYS = ("requirements", "packages", "preset", "extras", "groups")
 
 
 class Lists(Struct, frozen=True, kw_only=True):
-    """Where requirements are to be read."""
+    """The places from which requirements are read: files, single packages, a preset, extras and groups."""
 
     requirements: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
@@ -36,7 +36,10 @@ class Lists(Struct, frozen=True, kw_only=True):
 
 
 class Settings(Struct, frozen=True, kw_only=True):
+    """A project's settings. docs/commands.md describes the keys."""
+
     origin: str = ""
+    """The name of the file that was read, or an empty string if there is none."""
     requirements: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
     packages: tuple[str, ...] = ()
@@ -53,13 +56,15 @@ class Settings(Struct, frozen=True, kw_only=True):
     matrix: tuple[str, ...] = ()
     venv: str = ".venv"
     target: TargetSpec = field(default_factory=TargetSpec)
+    """The default target."""
     targets: tuple[TargetSpec, ...] = ()
+    """The targets of `lock --all`."""
     target_lists: tuple[Lists, ...] = ()
-    """What each of `targets` adds to the lists above."""
+    """The lists that each entry of `targets` adds to the shared ones, in the same order."""
 
 
 def cutoff(text: str) -> str:
-    """`auto`, or a moment in UTC as indexes write it. A date stands for the end of its day."""
+    """Return an `exclude-newer` value as `auto` or as a time in UTC. A date stands for the end of its day."""
     if text == "auto":
         return text
     try:
@@ -72,6 +77,7 @@ def cutoff(text: str) -> str:
 
 
 def read_lists(table: Table) -> Lists:
+    """Read the keys of a table that name requirements."""
     return Lists(
         requirements=table.texts("requirements"),
         packages=table.texts("packages"),
@@ -82,19 +88,22 @@ def read_lists(table: Table) -> Lists:
 
 
 def cutoff_in(table: Table) -> str:
+    """Return a table's `exclude-newer`, which may be a TOML date or a string, or else an empty string."""
     if isinstance(value := table.data.get("exclude-newer"), date):
         return cutoff(value.isoformat())
     return table.parsed("exclude-newer", cutoff) if value is not None else ""
 
 
 def _url_in(table: Table, key: str) -> str:
+    """Return a URL setting with its environment variables filled in."""
     try:
         return expanded(table.text(key, ""))
     except KeyError as unset:
         table.fail(key, f"uses the variable {unset.args[0]}, which is not set")
 
 
-def read_wish(table: Table) -> TargetSpec:
+def read_target_spec(table: Table) -> TargetSpec:
+    """Read the keys of a table that describe a target."""
     return TargetSpec(
         gpus=table.texts("gpu"),
         backend=table.choice("backend", BACKENDS, ""),
@@ -107,10 +116,12 @@ def read_wish(table: Table) -> TargetSpec:
 
 
 def read_targets(table: Table) -> tuple[TargetSpec, ...]:
-    return tuple(read_wish(row.only(*_TARGET_KEYS, *LIST_KEYS)) for row in table.tables("targets"))
+    """Read the entries of a table's `targets`."""
+    return tuple(read_target_spec(row.only(*_TARGET_KEYS, *LIST_KEYS)) for row in table.tables("targets"))
 
 
 def load_settings(root: Path) -> Settings:
+    """Return the settings in `root`, or the defaults. `lora-env.toml` wins over `pyproject.toml`."""
     if (root / "lora-env.toml").exists():
         origin, table = "lora-env.toml", Table.read(root / "lora-env.toml")
     elif (root / "pyproject.toml").exists():
@@ -143,6 +154,6 @@ def load_settings(root: Path) -> Settings:
         pytorch_index_url=_url_in(table, "pytorch-index-url"),
         matrix=table.texts("matrix"),
         venv=table.text("venv", Settings().venv),
-        target=read_wish(table),
+        target=read_target_spec(table),
         targets=read_targets(table),
     )

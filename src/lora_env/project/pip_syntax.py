@@ -1,4 +1,4 @@
-"""A list's text cut into lines, and a line into options and requirements, as a pip command would be."""
+"""This module splits a list into lines, and a line into options and requirements as pip's command would."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from lora_env.project.lines import Unreadable, names_a_place, unquoted
 from lora_env.values import Struct, field
 
-_SHORT = {
+_LONG_NAMES = {
     "-r": "--requirement",
     "-c": "--constraint",
     "-e": "--editable",
@@ -19,7 +19,7 @@ _SHORT = {
     "-q": "--quiet",
 }
 _PATH_OPTIONS = ("--requirement", "--constraint", "--editable")
-_WORD_OPTIONS = (
+_ONE_WORD_OPTIONS = (
     *("--index-url", "--extra-index-url", "--find-links", "--hash", "--no-binary", "--only-binary"),
     *("--trusted-host", "--use-feature"),
 )
@@ -31,18 +31,22 @@ _FLAGS = (
 )
 _OPTION = re.compile(r"(?P<name>--[a-z][a-z0-9-]*|-[A-Za-z])(?:\s*=\s*|\s*)(?P<value>.*)")
 _PROSE = r"an?|and|are|be|for|i[nst]|install|not|o[fr]|the|this|to|use|with|v?\d+(\.[\w+]+)*"
+"""These words show that a line is a sentence, or a name and a bare version, and not several packages."""
 
 
-class Words(Struct):
+class SplitLine(Struct):
+    """The requirements on one line, and its options as pairs of a long name and a value."""
+
     requirements: list[str] = field(default_factory=list)
     options: list[tuple[str, str]] = field(default_factory=list)
 
     def values(self, option: str) -> list[str]:
+        """Return the value of each use of an option. A flag's value is an empty string."""
         return [value for name, value in self.options if name == option]
 
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
-    """Without comments and with continued lines joined; each has the number of its first line."""
+    """Yield each line's number and text, without comments and with continued lines joined."""
     start, parts = 0, []
     for number, line in enumerate([*text.split("\n"), ""], 1):
         line = re.sub(r"(^|\s)#.*", "", line.lstrip("\ufeff")).strip()
@@ -54,17 +58,18 @@ def logical_lines(text: str) -> Iterator[tuple[int, str]]:
             start, parts = 0, []
 
 
-def split(text: str) -> Words:
-    words = Words()
+def split_line(text: str) -> SplitLine:
+    """Split a line into its options and requirements. Raise Unreadable for an unknown option."""
+    words = SplitLine()
     for chunk in re.split(r"\s(?=--[a-z]|-[A-Za-z](?:\s|$))", text):
         chunk = chunk.strip()
         if chunk.startswith("-"):
             option = _OPTION.fullmatch(chunk)
-            name, value = (_SHORT.get(option[1], option[1]), option[2]) if option else (chunk, "")
+            name, value = (_LONG_NAMES.get(option[1], option[1]), option[2]) if option else (chunk, "")
             is_folder = name == "--find-links" and "://" not in value
             if name in _PATH_OPTIONS or is_folder:
                 chunk = ""
-            elif name in _WORD_OPTIONS:
+            elif name in _ONE_WORD_OPTIONS:
                 value, chunk = (*value.split(maxsplit=1), "", "")[:2]
             elif name in _FLAGS:
                 value, chunk = "", value
@@ -73,22 +78,22 @@ def split(text: str) -> Words:
             if not value and name not in (*_FLAGS, "--editable"):
                 raise Unreadable(f"{name} has no value", "Give it one.")
             words.options.append((name, unquoted(value)))
-        words.requirements += _requirements(chunk)
+        words.requirements += _split_requirements(chunk)
     return words
 
 
-def _requirements(text: str) -> list[str]:
-    """A space ends a requirement unless an operator, a bracket or a marker goes on across it."""
+def _split_requirements(text: str) -> list[str]:
+    """Split text at its spaces, except where an operator, a bracket or a marker continues."""
     if names_a_place(text) and "://" not in text:
         return [text]  # A path, which may hold spaces.
-    found: list[str] = []
+    requirements: list[str] = []
     for word in re.findall(r"""(?:"[^"]*"|'[^']*'|\S)+""", text):
-        last = found[-1] if found else ""
-        goes_on = last.endswith((*"<>=~,;@([",)) or word.startswith((*"<>=!~,;@([])",))
-        if last and (goes_on or (";" in last and last[0] not in "\"'")):
-            found[-1] += f" {word}"
+        last = requirements[-1] if requirements else ""
+        continues = last.endswith((*"<>=~,;@([",)) or word.startswith((*"<>=!~,;@([])",))
+        if last and (continues or (";" in last and last[0] not in "\"'")):
+            requirements[-1] += f" {word}"
         else:
-            found.append(word)
-    if len(found) > 1 and any(re.fullmatch(_PROSE, word.lower()) for word in found):
+            requirements.append(word)
+    if len(requirements) > 1 and any(re.fullmatch(_PROSE, word.lower()) for word in requirements):
         raise Unreadable("it is not a list of requirements", "Write torch==2.5.1, or start a comment with #.")
-    return found
+    return requirements
