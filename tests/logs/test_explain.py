@@ -66,7 +66,7 @@ def test_standard_input(project):
 
 
 @pytest.mark.parametrize("data", [b"", b" \r\n", b"\0" * 999, random.Random(1).randbytes(100_000)], ids=len)
-def test_what_is_no_log_is_unknown(project, data):
+def test_a_file_that_is_not_a_log_is_unknown(project, data):
     result = run(project, data, "--json")
     assert (result.json["cause"], result.ids()) == ("unknown", set())
 

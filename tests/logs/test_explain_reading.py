@@ -10,7 +10,6 @@ from hypothesis import strategies as st
 from support.explain_logs import (
     BITSANDBYTES,
     COLAB,
-    ENCODINGS,
     FIVE,
     JAX,
     LAUNCHER,
@@ -22,6 +21,19 @@ from support.explain_logs import (
     steps,
     traceback,
 )
+
+WITHOUT_A_MARK = {
+    "little-endian": lambda log: log.encode("utf-16-le"),
+    "big-endian": lambda log: log.encode("utf-16-be"),
+    "appended to UTF-8": lambda log: b"INFO loading images\r\n" + log.encode("utf-16-le"),
+}
+ENCODINGS = {
+    "utf-8 with a mark": lambda log: log.encode("utf-8-sig"),
+    "utf-16-le": lambda log: codecs.BOM_UTF16_LE + log.encode("utf-16-le"),
+    "utf-16-be": lambda log: codecs.BOM_UTF16_BE + log.encode("utf-16-be"),
+    "utf-32": lambda log: log.encode("utf-32"),
+    "cp1252": lambda log: log.encode("cp1252", "replace"),
+}
 
 OTHER_TORCH = XFORMERS.format("2.5.1+cu118")
 NO_MEMORY = traceback("torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB")
@@ -140,7 +152,7 @@ STORIES = {
 
 
 @pytest.mark.parametrize("name", STORIES)
-def test_the_cause(name):
+def test_each_story_gets_its_cause(name):
     log, cause = STORIES[name]
     assert explained(log).cause == cause
 
@@ -186,6 +198,18 @@ def test_every_form_of_a_log_gives_the_same_findings(how):
         found = explained({**MANGLINGS, **ENCODINGS}[how](log))
         assert found.cause == cause
         assert found.findings[0].message == explained(log).findings[0].message
+
+
+@pytest.mark.parametrize("how", WITHOUT_A_MARK)
+def test_utf_16_without_a_byte_order_mark_gets_no_verdict_and_says_why(how):
+    for log, _ in FIVE.values():
+        explanation = explained(WITHOUT_A_MARK[how](log))
+        assert explanation.cause == "unknown"
+        assert any("UTF-16" in finding.message for finding in explanation.findings)
+
+
+def test_a_run_of_nul_bytes_does_not_hide_the_failure_after_it():
+    assert explained("\0" * 5000 + NO_NMS).cause == "torch-mismatch"
 
 
 @pytest.mark.parametrize("flatten", [False, True])

@@ -62,7 +62,7 @@ def test_patterns_that_are_refused(text):
         (r"\((?:a\|b|[|(]c)", "((c", "("),
     ],
 )
-def test_the_quick_look_never_turns_a_match_away(pattern, matching, other):
+def test_the_check_of_literal_words_never_rejects_a_match(pattern, matching, other):
     parsed = parse_pattern(pattern)
     assert parsed.regex.search(matching)
     assert parsed.may_match(matching)

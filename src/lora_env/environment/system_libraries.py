@@ -60,9 +60,7 @@ def shadowing(environment: Environment, catalog: Catalog, os_name: str) -> Itera
             own = package.info.parent / file
             if not catalog.is_library("runtime", own.name) or not own.is_file():
                 continue
-            outside = next(
-                (folder / own.name for folder in folders if os.path.isfile(folder / own.name)), None
-            )
+            outside = next(filter(os.path.isfile, (folder / own.name for folder in folders)), None)
             if outside is None or outside.samefile(own):
                 continue
             version = re.search(r"\.so\.(\d+\.\d+)", outside.resolve().name)

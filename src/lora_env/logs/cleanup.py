@@ -1,7 +1,7 @@
-"""Undoes what terminals, loggers and issue trackers do to a log.
+"""This module undoes what terminals, loggers and issue trackers do to a log.
 
-The result is one line with single spaces. Pastes arrive wrapped at any width or not at all, so
-nothing later may depend on where a line ended.
+The result is one line with single spaces. Pastes arrive wrapped at any width or not at all, so nothing later
+may depend on where a line ended.
 """
 
 from __future__ import annotations
@@ -12,10 +12,8 @@ import re
 TRACEBACK = "Traceback (most recent call last)"
 
 _BOX = "│┃║╭╮╰╯┌┐└┘─━═❱"
-# Box characters as they look after UTF-8 was read as Windows' code page 1252.
-_MISREAD = {char.encode().decode("cp1252", "replace"): char for char in _BOX}
-_PLAIN = str.maketrans(
-    {"\0": "", "\ufeff": "", "\u200b": "", "`": "", "\r": "\n", "\u2018": "'", "\u2019": "'"}
+_PLAIN_CHARACTERS = str.maketrans(
+    {"\ufeff": "", "\u200b": "", "`": "", "\r": "\n", "\u2018": "'", "\u2019": "'"}
     | {"\u201c": '"', "\u201d": '"', "\uff1a": ": ", "┃": "│", "║": "│", "└": "╰"}
 )
 _COLOUR = re.compile(
@@ -24,12 +22,12 @@ _COLOUR = re.compile(
 )
 _ENTITY = re.compile(r"&(?:quot|lt|gt|amp|nbsp|#39|#x27|#34);")
 _ESCAPED_LINE_END = re.compile(r"""(?:\\r)?\\n(?=[\s"']|\\n|Traceback|[A-Z]\w{1,40}Error)|<br ?/?>""")
-_STAMP = re.compile(
+_TIME_STAMP = re.compile(
     r"[\[\d](?:(?:\d{3,4}[-/]\d\d[-/]\d\d[T ,] ?|\d\d?/\d\d/\d{2,4} )\d|\d?)\d:\d\d:\d\d"
     r"(?:[.,-]\d{1,9})?(?:Z|\+\d\d:\d\d)?(?:\]|:| -(?= ))?"
 )
 _RANK = re.compile(r"\[(?:rank|default)\d{1,5}\]:")
-_PREFIX = re.compile(
+_LINE_PREFIX = re.compile(
     r"^(?:[ \t]{0,8}>[> ]{0,16}"  # Markdown's quoting
     r"|[\w.-]{1,60} {1,30}\| "  # docker compose
     r"|[A-Z][a-z]{2} [ \d]\d {1,3}\S{1,60} \S{1,60}\[\d{1,9}\]:"  # the journal
@@ -47,8 +45,8 @@ _REPORT_FIELDS = re.compile(r"Exception Type: (\S{1,80}) (?:- )?Exception Messag
 _DECORATION = re.compile(rf"[{_BOX}]+|\*\*")
 
 
-def _unfolded(text: str) -> str:
-    """Joins the words that rich cut because they were wider than its message column."""
+def _join_folded_words(text: str) -> str:
+    """Join the words that the rich library cut because they were wider than its message column."""
     lines = text.split("\n")
     parts, folded = [], False
     for line, following in zip(lines, [*lines[1:], ""], strict=True):
@@ -62,8 +60,11 @@ def _unfolded(text: str) -> str:
     return "".join(parts)
 
 
-def _frames_only(text: str) -> str:
-    """rich shows the source around each frame, which holds the words of errors that were never raised."""
+def _without_boxed_source(text: str) -> str:
+    """Reduce each traceback that rich drew in a box to its frames.
+
+    rich shows the source around each frame, and that source can name errors that were never raised.
+    """
     first, *tracebacks = text.split(TRACEBACK)
     for number, part in enumerate(tracebacks):
         inside, corner, after = part.partition("╰")
@@ -74,22 +75,20 @@ def _frames_only(text: str) -> str:
 
 
 def tidy(text: str) -> str:
-    if "â" in text:
-        for misread, char in _MISREAD.items():
-            text = text.replace(misread, char)
-    text = _COLOUR.sub("", text.replace("\r\n", "\n").translate(_PLAIN))
-    text = _ENTITY.sub(lambda found: html.unescape(found[0]), text)
+    """Return a log as one line with `/` in paths, and no colours, time stamps, prefixes, boxes or escapes."""
+    text = _COLOUR.sub("", text.replace("\r\n", "\n").translate(_PLAIN_CHARACTERS))
+    text = _ENTITY.sub(lambda match: html.unescape(match[0]), text)
     text = _ESCAPED_LINE_END.sub("\n", text).replace('\\"', '"')
     if ":\\" not in text and "-packages\\" not in text:
         text = text.replace("\\_", "_")
     text = text.replace("\\\\", "/").replace("\\", "/")
-    text = _PREFIX.sub("", _RANK.sub("", _STAMP.sub("", text)))
+    text = _LINE_PREFIX.sub("", _RANK.sub("", _TIME_STAMP.sub("", text)))
     text = _ASCII_ROW.sub(r"│\1│", text)
     if "│" in text:
-        text = _frames_only(_FOLDED_ROW.sub(r"\1", _SOURCE_ROW.sub("", text)))
+        text = _without_boxed_source(_FOLDED_ROW.sub(r"\1", _SOURCE_ROW.sub("", text)))
     if "-> " in text:
         text = _NOTEBOOK_ROW.sub("", text)
-    text = _unfolded(_CALLER_COLUMN.sub("", text))
-    text = " ".join(_DECORATION.sub(lambda found: "" if found[0] == "**" else " ", text).split())
+    text = _join_folded_words(_CALLER_COLUMN.sub("", text))
+    text = " ".join(_DECORATION.sub(lambda match: "" if match[0] == "**" else " ", text).split())
     # ComfyUI's report gives an exception as two fields.
     return _REPORT_FIELDS.sub(r"\1:", text)

@@ -1,56 +1,61 @@
-"""Which failure ended the run, and which message in it is the root."""
+"""This module decides which failure in a log ended the run."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from lora_env.logs.matches import Hit
-from lora_env.logs.tracebacks import Raised
+from lora_env.logs.tracebacks import LoggedException
 from lora_env.matrix.signatures import FAILURES, NONE, UNKNOWN
 from lora_env.values import Struct
 
-_RANKS = ("error", "warning", "symptom", "wrapper", "guess")
-_NEAR = 600
+_STRONGEST_FIRST = ("error", "warning", "symptom", "wrapper", "guess")
+_RELATED_DISTANCE = 600
+"""Two failures that start within this many characters of each other may be one event."""
 
 
 class Failure(Struct, frozen=True):
+    """An exception, or an error that was printed without one, at a position in the tidied log."""
+
     start: int
     hit: Hit | None
-    """None for an exception that no signature knows."""
-    raised: Raised | None
+    """The strongest match of a signature. It is None for an exception that no signature knows."""
+    raised: LoggedException | None
 
     @property
     def strength(self) -> str:
         return self.hit.strength if self.hit else UNKNOWN
 
     @property
-    def decisive(self) -> bool:
-        """What is a warning elsewhere is an error in an exception's message."""
+    def is_decisive(self) -> bool:
+        """Return whether the failure names its own cause. Inside an exception, a warning's text does too."""
         return self.strength in ("error", "warning")
 
 
-def failures_in(hits: Sequence[Hit], exceptions: Sequence[Raised]) -> list[Failure]:
-    """In the log's order: each exception with its most telling hit, and errors printed without one."""
+def failures_in(hits: Sequence[Hit], exceptions: Sequence[LoggedException]) -> list[Failure]:
+    """Return the failures in the log's order: each exception, and each error printed outside one."""
     best: dict[int, Hit] = {}
-    found = []
+    failures = []
     taken: set[int] = set()
-    live = {raised.start for raised in exceptions}
+    exception_starts = {raised.start for raised in exceptions}
     for hit in sorted(
-        (hit for hit in hits if hit.strength in _RANKS), key=lambda h: _RANKS.index(h.strength)
+        (hit for hit in hits if hit.strength in _STRONGEST_FIRST),
+        key=lambda hit: _STRONGEST_FIRST.index(hit.strength),
     ):
-        if hit.raised and hit.raised.start in live:
+        if hit.raised and hit.raised.start in exception_starts:
             best.setdefault(hit.raised.start, hit)
         elif hit.strength in FAILURES and taken.isdisjoint(range(hit.start, hit.end)):
             taken.update(range(hit.start, hit.end))
-            found.append(Failure(hit.start, hit, None))
-    found += [Failure(raised.start, best.get(raised.start), raised) for raised in exceptions]
-    return sorted(found, key=lambda failure: failure.start)
+            failures.append(Failure(hit.start, hit, None))
+    failures += [Failure(raised.start, best.get(raised.start), raised) for raised in exceptions]
+    return sorted(failures, key=lambda failure: failure.start)
 
 
-def outlived(hits: Sequence[Hit]) -> int:
-    """The place up to which the run is known to have gone on.
+def last_progress(hits: Sequence[Hit]) -> int:
+    """Return the position up to which the run is known to have gone on, or -1.
 
-    The last step shown proves nothing: a progress bar is drawn once more after the traceback.
+    The last training step that is shown proves nothing, because a progress bar is drawn once more after a
+    traceback.
     """
     steps = sorted((hit.start, hit.groups.get("step", "")) for hit in hits if hit.strength == "running")
     passed = [start for start, step in steps if step != steps[-1][1]]
@@ -58,25 +63,30 @@ def outlived(hits: Sequence[Hit]) -> int:
 
 
 def _follows_from(later: Failure, earlier: Failure) -> bool:
+    """Return whether the later failure looks like a consequence of the earlier one."""
     if later.raised and later.raised.chained:
         return True
     gap = (later.raised.opening if later.raised else later.start) - earlier.start
     if later.raised and later.raised.frames:
         # A native library prints its complaint, and Python's vaguer exception comes next.
-        return earlier.raised is None and gap < _NEAR
+        return earlier.raised is None and gap < _RELATED_DISTANCE
     # With no traceback of its own, a vague line only repeats or continues the one before.
-    return later.strength != "guess" and gap < _NEAR
+    return later.strength != "guess" and gap < _RELATED_DISTANCE
 
 
-def ending(failures: Sequence[Failure]) -> Failure | None:
-    """The last failure, since the run outlived the others; or, if that is vague, the one it came of."""
-    telling = [failure for failure in failures if failure.strength != "wrapper"]
-    if not telling:
+def final_failure(failures: Sequence[Failure]) -> Failure | None:
+    """Return the failure that ended the run, or None if there are no failures.
+
+    That is the last one, not counting a launcher's report that its child failed. If the last one is vague,
+    the failure from which it follows is taken instead.
+    """
+    candidates = [failure for failure in failures if failure.strength != "wrapper"]
+    if not candidates:
         return failures[-1] if failures else None
-    chain = [telling.pop()]
-    while telling and not chain[-1].decisive and _follows_from(chain[-1], telling[-1]):
-        chain.append(telling.pop())
-    if chain[-1].decisive:
+    chain = [candidates.pop()]
+    while candidates and not chain[-1].is_decisive and _follows_from(chain[-1], candidates[-1]):
+        chain.append(candidates.pop())
+    if chain[-1].is_decisive:
         return chain[-1]
     for strength in ("symptom", "guess"):
         known = [failure for failure in chain if failure.strength == strength]
@@ -86,9 +96,9 @@ def ending(failures: Sequence[Failure]) -> Failure | None:
             break
     else:
         return chain[0]
-    before = telling[-1] if telling else None
-    after_a_fault = before and before.decisive and before.hit and before.hit.signature.cause != NONE
+    before = candidates[-1] if candidates else None
+    after_a_fault = before and before.is_decisive and before.hit and before.hit.signature.cause != NONE
     if chosen.strength == "guess" and after_a_fault:
-        # The trainer's own bug, or its stumbling over what an earlier fault left undone.
+        # This may be the trainer's own bug or a result of the earlier fault, so it counts as unknown.
         return Failure(chosen.start, None, chosen.raised)
     return chosen

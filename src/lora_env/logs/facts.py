@@ -1,4 +1,4 @@
-"""The versions and the machine that a log mentions, and what the judge makes of them."""
+"""This module gathers the versions and the machine that a log mentions, and asks the judge about them."""
 
 from __future__ import annotations
 
@@ -28,6 +28,8 @@ _MOST_NAME_WORDS = 7
 
 
 class Facts(Struct):
+    """What a log says of its environment. Whatever it does not mention is None."""
+
     versions: dict[str, Version] = field(default_factory=dict)
     os: str | None = None
     python: str | None = None
@@ -47,6 +49,7 @@ class Facts(Struct):
         }
 
     def note_version(self, name: str, text: str) -> None:
+        """Record a package's version. A bare version does not replace the same one with a label."""
         try:
             version = Version(text)
         except InvalidVersion:
@@ -57,15 +60,18 @@ class Facts(Struct):
             self.versions[name] = version
 
 
-def _gpu(text: str, matrix: Matrix) -> Gpu | None:
-    """A tidied log does not show where the name ends, so the longest that the table knows is taken."""
+def _gpu_named_in(text: str, matrix: Matrix) -> Gpu | None:
+    """Return the GPU whose name starts `text`, or None.
+
+    A tidied log does not show where a name ends, so the longest name that the table knows is taken.
+    """
     words = text.split()[:_MOST_NAME_WORDS]
     names = (" ".join(words[:count]) for count in range(len(words), 0, -1))
     return next(filter(None, map(matrix.gpus.match, names)), None)
 
 
 def facts_in(hits: Sequence[Hit], matrix: Matrix) -> Facts:
-    """The last mention wins, since installers replace packages as they go."""
+    """Return the facts in the hits' groups. The last mention wins, since installers replace packages."""
     facts = Facts()
     names: dict[str, None] = {}
     for hit in sorted(hits, key=lambda hit: hit.start):
@@ -83,7 +89,7 @@ def facts_in(hits: Sequence[Hit], matrix: Matrix) -> Facts:
                 facts.backend = text.lower()
             elif group in ("python", "driver") and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9}){1,3}", text):
                 setattr(facts, group, text)
-    gpus = [gpu for name in list(names)[-20:] if (gpu := _gpu(name, matrix))]
+    gpus = [gpu for name in list(names)[-20:] if (gpu := _gpu_named_in(name, matrix))]
     # With two kinds of GPU there is no telling which one was in use.
     if len({gpu.arch for gpu in gpus}) == 1:
         facts.gpu = max(gpus, key=lambda gpu: gpu.name != gpu.arch)
@@ -91,19 +97,21 @@ def facts_in(hits: Sequence[Hit], matrix: Matrix) -> Facts:
 
 
 def _judges(facts: Facts, matrix: Matrix) -> list[Judge]:
-    """One for each OS that the log leaves possible."""
+    """Return a judge for each OS that the log leaves possible."""
     torch = facts.versions.get(TORCH)
     flavour = flavour_in(torch.local) if torch else None
     judges = []
     for os in [facts.os] if facts.os else ["linux", "windows"]:
-        here = {name: backend for name, backend in matrix.catalog.backends.items() if os in backend.os}
-        by_gpu = [name for name in here if facts.gpu and here[name].vendor == facts.gpu.vendor]
-        by_build = [name for name in by_gpu or here if flavour and here[name].family == flavour.family]
+        backends = {name: backend for name, backend in matrix.catalog.backends.items() if os in backend.os}
+        by_gpu = [name for name in backends if facts.gpu and backends[name].vendor == facts.gpu.vendor]
+        by_build = [
+            name for name in by_gpu or backends if flavour and backends[name].family == flavour.family
+        ]
         target = Target(
             os=os,
             arch="arm64" if os == "macos" else "x86_64",
             python=facts.python or "",
-            backend=facts.backend or (by_build or by_gpu or list(here))[0],
+            backend=facts.backend or (by_build or by_gpu or list(backends))[0],
             gpus=(facts.gpu,) if facts.gpu else (),
             driver=facts.driver,
         )
@@ -111,8 +119,11 @@ def _judges(facts: Facts, matrix: Matrix) -> list[Judge]:
     return judges
 
 
-def _supported(finding: Finding, facts: Facts) -> bool:
-    """The judge takes a bare version for PyPI's build, but logs often just leave the label out."""
+def _is_backed_by_log(finding: Finding, facts: Facts) -> bool:
+    """Return whether the log really shows what a finding of the judge rests on.
+
+    The judge takes a bare version for PyPI's build, but logs often just leave the label out.
+    """
     if finding.id == finding_ids.PYTHON_UNSUPPORTED:
         return facts.python is not None
     labelled = {name for name, version in facts.versions.items() if version.local}
@@ -121,19 +132,19 @@ def _supported(finding: Finding, facts: Facts) -> bool:
     return finding.id != finding_ids.BITSANDBYTES_BINARY or TORCH in labelled
 
 
-def judged(facts: Facts, matrix: Matrix) -> list[Finding]:
-    """The errors that hold whatever the log leaves unsaid."""
+def judge_findings(facts: Facts, matrix: Matrix) -> list[Finding]:
+    """Return the judge's errors that hold whatever the log leaves unsaid, such as its OS."""
     if not facts.versions:
         return []
     first, *others = (errors_in(judge.findings(facts.versions)) for judge in _judges(facts, matrix))
     for other in others:
         also = {(finding.id, finding.packages) for finding in other}
         first = [finding for finding in first if (finding.id, finding.packages) in also]
-    return [finding for finding in first if _supported(finding, facts)]
+    return [finding for finding in first if _is_backed_by_log(finding, facts)]
 
 
 def pin_command(package: str, facts: Facts, matrix: Matrix) -> str:
-    """What installs the build of `package` that goes with the log's torch, if the matrix knows it."""
+    """Return a pip command for the build of `package` that fits the log's torch, or an empty string."""
     torch, column = facts.versions.get(TORCH), matrix.catalog.package(package).column
     if not (torch and torch.local and column and facts.os):
         return ""

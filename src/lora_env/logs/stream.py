@@ -1,14 +1,14 @@
-"""A log of any size and encoding, cut down to the parts that could matter, in bounded memory."""
+"""This module cuts a log of any size down to the parts that could matter, in bounded memory."""
 
 from __future__ import annotations
 
 import codecs
-import re
 import string
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from typing import BinaryIO
 
+from lora_env.files import codec_of
 from lora_env.logs.cleanup import tidy
 from lora_env.matrix.signatures import Pattern
 
@@ -17,39 +17,24 @@ _HEAD_BLOCKS, _TAIL_BLOCKS = 4, 16
 _OVERLAP = 2048
 _MOST_WORDS = 100_000
 _MOST_TRIES = 24
-_STEM = 6
+_STEM_LENGTH = 6
 _LAST_FAILURES = 6
 _FAILURE_MARKS = (b"Traceback (most recent call last)", b"Error:")
-"""What must survive the cut, whatever the signatures are."""
+"""A block that holds one of these texts counts as a failure, whether or not a signature matches it."""
 
 _LETTERS = string.ascii_letters.encode()
 _ONLY_LETTERS = bytes(byte if byte in _LETTERS else 32 for byte in range(256))
 
 _Block = tuple[int, bytes]
-
-
-def _encoding(start: bytes) -> str:
-    for bom, name in ((codecs.BOM_UTF32_LE, "utf-32-le"), (codecs.BOM_UTF32_BE, "utf-32-be")):
-        if start.startswith(bom):
-            return name
-    if b"\0" not in start:
-        return "utf-8"
-
-    # NULs alone do not tell the byte order: the low byte of rich's horizontal rule is NUL too.
-    def letters(encoding: str) -> int:
-        return len(re.findall("[A-Za-z]", start.decode(encoding, "replace")))
-
-    wide = max(("utf-16-le", "utf-16-be"), key=letters)
-    return wide if 2 * letters(wide) > letters("utf-8") else "utf-8"
+"""A block of the log, with its number."""
 
 
 def _blocks(stream: BinaryIO) -> Iterator[bytes]:
-    """As UTF-8, and ending with a line where there is one, so that no word or character is cut."""
+    """Yield the log in blocks of UTF-8. A block ends at a line end if one is near, so that no word is cut."""
     data, rest = stream.read(BLOCK), b""
-    encoding = _encoding(data)
-    decoder = codecs.getincrementaldecoder(encoding)("replace")
+    decoder = codecs.getincrementaldecoder(codec_of(data))("replace")
     while data:
-        data = rest + (data if encoding == "utf-8" else decoder.decode(data).encode())
+        data = rest + decoder.decode(data).encode()
         start = max(0, len(data) - BLOCK // 2)
         end = max(data.rfind(b"\n", start), data.rfind(b"\r", start)) + 1 or len(data)
         yield data[:end]
@@ -57,46 +42,49 @@ def _blocks(stream: BinaryIO) -> Iterator[bytes]:
     yield rest
 
 
-class _Sieve:
-    """Finds the patterns in a block by steps of rising cost: new words, then literals, then the match.
+class _PatternFinder:
+    """A search for patterns in block after block, in steps of rising cost.
 
-    A training log says the same few things a million times, so most blocks stop at the first step.
+    It looks first for words that it has not seen, then for each pattern's literal words, and only then runs
+    the regular expression. A training log repeats itself, so most blocks stop at the first step.
     """
 
     def __init__(self, patterns: Sequence[Pattern]) -> None:
         # A pattern whose words are all over the log would have every block tidied, so each has a budget.
-        self._tries = {pattern: _MOST_TRIES for pattern in patterns if not pattern.may_match("")}
+        self._tries_left = {pattern: _MOST_TRIES for pattern in patterns if not pattern.may_match("")}
         self._seen: set[int] = set()
-        self._endless = False
+        self._has_endless_words = False
         self._stems = {
-            run[:_STEM].encode()
+            run[:_STEM_LENGTH].encode()
             for pattern in patterns
             for runs in (pattern.literals, *pattern.choices)
             for run in runs
         }
 
     def matching(self, before: bytes, block: bytes, after: bytes) -> list[Pattern]:
-        said = block.translate(_ONLY_LETTERS, b"\0").split()
-        if self._endless:
-            # Hashes and file names never stop being new, so only words like the patterns' own now count.
-            said = [word for word in said if word[:_STEM] in self._stems]
-        hashes = set(map(hash, said))
+        """Return the patterns that match in `block`, or across its borders with its neighbours."""
+        block_words = block.translate(_ONLY_LETTERS).split()
+        if self._has_endless_words:
+            # This log has endless new words, such as hashes, so only those like a pattern's words count.
+            block_words = [word for word in block_words if word[:_STEM_LENGTH] in self._stems]
+        hashes = set(map(hash, block_words))
         if hashes <= self._seen:
             return []
         if len(self._seen) > _MOST_WORDS:
             self._seen.clear()
-            self._endless = True
+            self._has_endless_words = True
         self._seen |= hashes
         data = before[-_OVERLAP:] + block + after[:_OVERLAP]
-        words = b" ".join(set(data.translate(_ONLY_LETTERS, b"\0").split())).decode()
-        likely = [pattern for pattern, left in self._tries.items() if left and pattern.may_match(words)]
+        words = b" ".join(set(data.translate(_ONLY_LETTERS).split())).decode()
+        likely = [pattern for pattern, left in self._tries_left.items() if left and pattern.may_match(words)]
         for pattern in likely:
-            self._tries[pattern] -= 1
+            self._tries_left[pattern] -= 1
         text = tidy(data.decode(errors="replace")) if likely else ""
         return [pattern for pattern in likely if pattern.regex.search(text)]
 
 
 def _joined(blocks: Iterable[_Block]) -> str:
+    """Return the blocks in order as one text, with a line end wherever blocks were left out."""
     parts, expected = [], 0
     for number, block in sorted(blocks):
         parts.append(block if number == expected else b"\n" + block)
@@ -105,8 +93,12 @@ def _joined(blocks: Iterable[_Block]) -> str:
 
 
 def read_log(stream: BinaryIO, patterns: Sequence[Pattern]) -> str:
-    """The tidied start and end, and between them what surrounds the last failures and each pattern."""
-    sieve = _Sieve(patterns)
+    """Return the tidied text of the parts of a log that could matter.
+
+    These are its start, its end, and the blocks around the last few failures and around a match of each
+    pattern.
+    """
+    finder = _PatternFinder(patterns)
     tail: deque[_Block] = deque()
     head: list[_Block] = []
     failures: deque[list[_Block]] = deque(maxlen=_LAST_FAILURES)
@@ -122,7 +114,7 @@ def read_log(stream: BinaryIO, patterns: Sequence[Pattern]) -> str:
             head.append(leaving)
         if any(mark in leaving[1] for mark in _FAILURE_MARKS):
             failures.append(around)
-        matches.update(dict.fromkeys(sieve.matching(*(block for _, block in around)), around))
+        matches.update(dict.fromkeys(finder.matching(*(block for _, block in around)), around))
         before = leaving
     middle = [numbered for around in (*failures, *matches.values()) for numbered in around]
     return tidy(_joined(dict([*middle, *head, *tail]).items()))

@@ -1,4 +1,4 @@
-"""The exceptions in a tidied log, each with the frames that led to it."""
+"""This module finds the exceptions in a tidied log, each with the frames that led to it."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from lora_env.values import Struct, replace
 
 _LONGEST_MESSAGE = 700
 _FARTHEST_FRAME = 1200
-"""The source line and its carets lie between a frame and what follows it."""
+"""A traceback ends if this many characters follow a frame. Its source line and carets need the room."""
 
-_PART = re.compile(
+_TRACEBACK_PART = re.compile(
     rf"{re.escape(TRACEBACK)}"
     r"|During handling of the above|The above exception was the direct"
     r"|\.py(?:\"?, line \d{1,7},?|:\d{1,7},?(?= in )|(?= in \w{1,80}\())(?: in [\w<>.]{1,80})?"
@@ -22,22 +22,28 @@ _PART = re.compile(
 _NAME = re.compile(r"[\w.]{0,120}")
 
 
-class Raised(Struct, frozen=True, kw_only=True):
+class LoggedException(Struct, frozen=True, kw_only=True):
+    """An exception that a log shows. The numbers are positions in the tidied log."""
+
     start: int
-    """Of the exception's name."""
+    """Where the exception's name starts."""
     end: int
-    """Of its message, as far as that can be told without line ends."""
+    """Where its message ends, as far as that can be told without line ends."""
     opening: int
-    """Where its traceback begins; `start` if it has none."""
+    """Where its traceback begins, or `start` if it has none."""
     last_frame: int
+    """Where the innermost frame ends, or `start` if there is no traceback."""
     frames: tuple[str, ...]
-    """Outermost first, each as `path in function`."""
+    """The frames, outermost first, each as `path in function`."""
     chained: bool
-    """Python says that it came of the exception before it."""
+    """This is true if Python says that the exception before this one led to it."""
 
 
 def _name_start(text: str, part: re.Match[str]) -> int | None:
-    """None where the word is prose (`CUDA Error:`) or source (`except OSError:`)."""
+    """Return where the exception's name starts, given a match of its end.
+
+    Return None if the word is only prose (`CUDA Error:`) or source code (`except OSError:`).
+    """
     backwards = _NAME.match(text[max(0, part.start() - 120) : part.start()][::-1])
     start = part.start() - (backwards.end() if backwards else 0)
     is_name = start < part.start() or part[0] == "Exception:" or not part[0].endswith(":")
@@ -45,29 +51,31 @@ def _name_start(text: str, part: re.Match[str]) -> int | None:
 
 
 def _frame(text: str, part: re.Match[str]) -> str:
+    """Return a frame as `path in function`, given a match that starts at its `.py`."""
     path = re.split('[ "]', text[max(0, part.start() - 200) : part.start()])[-1]
     return f"{path}.py in {part[0].partition(' in ')[2]}"
 
 
-def exceptions_in(text: str) -> list[Raised]:
-    found: list[Raised] = []
+def exceptions_in(text: str) -> list[LoggedException]:
+    """Return the exceptions in a tidied log, in order."""
+    exceptions: list[LoggedException] = []
     frames: list[str] = []
     opening: int | None = None
     latest, chained = 0, False
-    for part in _PART.finditer(text):
+    for part in _TRACEBACK_PART.finditer(text):
         word = part[0]
         is_exception = word.endswith((":", "Error")) and word != "Warning:" and not word.startswith(".")
         start = _name_start(text, part) if is_exception else part.start()
         # An exception's bare name counts only at the end of a traceback.
         if start is None or (is_exception and opening is None and not word.endswith(":")):
             continue
-        if found and found[-1].end > start:
-            found[-1] = replace(found[-1], end=start)
+        if exceptions and exceptions[-1].end > start:
+            exceptions[-1] = replace(exceptions[-1], end=start)
         if word == TRACEBACK or start - latest > _FARTHEST_FRAME:
             frames, opening = [], None
         if is_exception:
-            found.append(
-                Raised(
+            exceptions.append(
+                LoggedException(
                     start=start,
                     end=part.end() + _LONGEST_MESSAGE,
                     opening=start if opening is None else opening,
@@ -83,4 +91,4 @@ def exceptions_in(text: str) -> list[Raised]:
             opening, latest = start if opening is None else opening, part.end()
             if word != TRACEBACK:
                 frames.append(_frame(text, part))
-    return found
+    return exceptions

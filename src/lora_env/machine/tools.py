@@ -6,6 +6,7 @@ import contextlib
 import subprocess
 from collections.abc import Mapping, Sequence
 
+from lora_env.files import decode
 from lora_env.values import Struct
 
 
@@ -39,6 +40,6 @@ def run_tool(command: Sequence[str], environ: Mapping[str, str], seconds: float)
                 with contextlib.suppress(subprocess.TimeoutExpired):
                     process.wait(1)
             sink.seek(0)
-            return Output(sink.read(1 << 20).decode("utf-8-sig", errors="replace"), problem)
+            return Output(decode(sink.read(1 << 20)), problem)
     except OSError as error:
         return Output("", f"could not be started ({error.strerror})")
