@@ -109,3 +109,19 @@ def test_a_bad_matrix_entry_is_named(tmp_path):
         UsageError, match=r"mine\.toml, rule 1: `need` is not a known key; did you mean `needs`"
     ):
         _ = load_matrix([tmp_path]).rules
+
+
+@pytest.mark.parametrize("platform", PLATFORMS)
+def test_reading_only_one_backends_files_loses_none_of_its_stacks(matrix, platform):
+    """If this fails, move the new row into the file that is named after its flavour."""
+    for backend in BACKENDS:
+        expected = [(s.id, s.evidence) for s in matrix.stacks(platform) if backend in s.backends]
+        assert [(s.id, s.evidence) for s in load_matrix().stacks_for(platform, backend)] == expected
+
+
+def test_a_users_stack_is_read_whatever_its_file_is_called(tmp_path):
+    row = (CHECKOUT / "matrices/stacks/linux-x86_64/cu117.toml").read_text("utf-8")
+    (tmp_path / "stacks/linux-x86_64").mkdir(parents=True)
+    (tmp_path / "stacks/linux-x86_64/rocm6.4.toml").write_text(row.replace('"2.0.1"', '"2.0.9"'), "utf-8")
+    stacks = load_matrix([tmp_path]).stacks_for("linux-x86_64", "cuda")
+    assert "torch2.0.9-cu117-linux-x86_64" in {stack.id for stack in stacks}

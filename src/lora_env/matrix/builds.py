@@ -1,4 +1,4 @@
-"""What each of PyPI's binaries was really built for, as read from its wheel."""
+"""The builds in `builds/`: what each of PyPI's binary wheels was built for, as read from the wheel."""
 
 from __future__ import annotations
 
@@ -16,51 +16,55 @@ from lora_env.tables import Table
 from lora_env.target import PLATFORMS, numbers
 from lora_env.values import Struct, field
 
-_parsed = cache(Requirement)
+_parse_requirement = cache(Requirement)
 
 
 class Build(Struct, frozen=True, kw_only=True, dict=True):
+    """One release of a package on one platform, with the facts that its binaries gave away."""
+
     package: str
     version: Version
     platform: str
     pythons: tuple[str, ...]
     flavour: Flavour | None = None
     torch: SpecifierSet | None = None
-    """The torch releases that its extension was built for."""
+    """The torch releases that the package's extension was built for."""
     same_runtime: bool = False
-    """It refuses at import a torch whose CUDA differs even in the minor."""
+    """Whether importing the package fails unless torch has the same CUDA version, minor included."""
     architectures: tuple[str, ...] = ()
     libraries: Mapping[str, tuple[str, ...]] | None = None
-    """For a wheel that bundles one library per runtime: each one's flavour and architectures."""
+    """The architectures of each bundled library by its flavour, if the wheel has one library per runtime."""
     nearest_library: bool = False
-    """Lacking a library for the runtime, it loads another of the same major."""
+    """Whether the package falls back to a library of the same major if none matches torch's runtime."""
     requires: tuple[str, ...] = ()
-    """The versions of triton and of NVIDIA's libraries that it works with."""
+    """The versions of triton and of NVIDIA's libraries that the build works with, as text."""
     data: Mapping[str, Any] = field(default_factory=dict)
-    """The entry as its file has it."""
+    """The row exactly as it is written in its file."""
     unlisted: bool = False
-    """No file of the matrix has it: it was read from the wheel for one lock."""
+    """Whether the build is in no file of the matrix, and was read from the wheel for one lock."""
 
     @cached_property
     def requirements(self) -> tuple[Requirement, ...]:
-        return tuple(map(_parsed, self.requires))
+        return tuple(map(_parse_requirement, self.requires))
 
     def library_for(self, wanted: Flavour) -> str | None:
-        """The name of the bundled library that it would load beside a torch of this flavour."""
-        have = [flavour for name in self.libraries or () if (flavour := flavour_in(name))]
+        """Return the name of the bundled library that the package loads beside a torch of this flavour."""
         family = "cpu" if wanted.family == "mps" else wanted.family
-        have = [flavour for flavour in have if flavour.family == family]
+        flavours = filter(None, map(flavour_in, self.libraries or ()))
+        same_family = [flavour for flavour in flavours if flavour.family == family]
         if not wanted.runtime:
-            return have[0].name if have else None
+            return same_family[0].name if same_family else None
         runtime = numbers(wanted.runtime)[:2]
-        have = sorted((f for f in have if f.major == wanted.major), key=lambda f: numbers(f.runtime))
-        older = [flavour for flavour in have if numbers(flavour.runtime) <= runtime]
-        if older and (self.nearest_library or numbers(older[-1].runtime) == runtime):
-            return older[-1].name
-        return have[0].name if have and self.nearest_library else None
+        same_major = [flavour for flavour in same_family if flavour.major == wanted.major]
+        same_major.sort(key=lambda flavour: numbers(flavour.runtime))
+        not_newer = [flavour for flavour in same_major if numbers(flavour.runtime) <= runtime]
+        if not_newer and (self.nearest_library or numbers(not_newer[-1].runtime) == runtime):
+            return not_newer[-1].name
+        return same_major[0].name if same_major and self.nearest_library else None
 
 
-def _requirement(text: str) -> str:
+def _requirement_text(text: str) -> str:
+    """Check a requirement roughly. Parsing is slow, so it waits until `Build.requirements` is used."""
     if not text[:1].isalnum():
         raise ValueError("it must be a requirement such as triton==3.1.0")
     return text
@@ -71,16 +75,16 @@ def read_builds(file: Table) -> list[Build]:
     return [read_build(package, row) for row in file.tables("build")]
 
 
-def builds_by_version(files: Iterable[Table]) -> dict[Version, Mapping[str, Build]]:
-    """Newest first. A later file's row replaces an earlier one's."""
-    found: defaultdict[Version, dict[str, Build]] = defaultdict(dict)
-    for file in files:
-        for build in read_builds(file):
-            found[build.version][build.platform] = build
-    return {version: found[version] for version in sorted(found, reverse=True)}
+def builds_by_version(builds: Iterable[Build]) -> dict[Version, Mapping[str, Build]]:
+    """Group builds by version, newest first, and then by platform. A later build replaces an earlier one."""
+    grouped: defaultdict[Version, dict[str, Build]] = defaultdict(dict)
+    for build in builds:
+        grouped[build.version][build.platform] = build
+    return {version: grouped[version] for version in sorted(grouped, reverse=True)}
 
 
 def read_build(package: str, row: Table, *other_keys: str) -> Build:
+    """Read one `[[build]]` row. `other_keys` are further keys that the caller reads itself."""
     row.only(
         *other_keys,
         *("version", "platform", "pythons", "flavour", "torch", "same-runtime", "architectures"),
@@ -100,6 +104,6 @@ def read_build(package: str, row: Table, *other_keys: str) -> Build:
         if "libraries" in row
         else None,
         nearest_library=row.flag("nearest-library"),
-        requires=row.parsed("requires", lambda text: tuple(map(_requirement, text.split())), ""),
+        requires=row.parsed("requires", lambda text: tuple(map(_requirement_text, text.split())), ""),
         data=row.data,
     )

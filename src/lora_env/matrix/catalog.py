@@ -1,4 +1,4 @@
-"""The small tables: packages that need special care, backends, drivers and indexes."""
+"""The tables of `catalog.toml`: packages that need special care, backends, drivers and other indexes."""
 
 from __future__ import annotations
 
@@ -17,26 +17,29 @@ from lora_env.values import Struct
 
 
 class Package(Struct, frozen=True, kw_only=True):
+    """What lora-env must know about one package. The defaults describe an ordinary package."""
+
     column: str = ""
-    """The column of a stack that governs it."""
+    """The column of a stack that decides the package's version."""
     fault: FindingId = finding_ids.LIBRARY_MISMATCH
-    """The finding's id when it is the wrong version, or cannot be had."""
+    """The id of the finding to report when the package has the wrong version or is unavailable."""
     module: str = ""
-    """What `sync` imports to test it."""
+    """The module that `sync` imports to test the package."""
     plugin_column: str = ""
-    """The column of the plugin without which it runs only on the CPU."""
+    """The column of the plugin that the package needs in order to use a GPU."""
     reader: str = ""
-    """Which of `binaries/readers.py` tells what an installed copy was built for."""
+    """The name of the reader that tells from an installed copy's files what it was built for."""
     unlabelled_since: str = ""
-    """From this release on, every flavour has the same bare version."""
+    """The first release whose version carries no label, so that all flavours look the same."""
     conda_name: str = ""
     own_backend: bool = False
-    """It drives the GPU itself, beside a CPU build of torch."""
+    """Whether the package drives the GPU itself, so that a CPU build of torch is right for it."""
     enforces: tuple[str, ...] = ()
-    """The packages on which it checks its own declared bounds when it is imported."""
+    """The dependencies whose versions the package checks against its declared bounds when imported."""
     source_build: str = ""
-    """`never` for a GPU extension, `safe` for an sdist that only looks like one, and `with-torch` for one
-    that compiles nothing when it is installed but must see the torch that it will run beside."""
+    """Whether the package may be built from its sdist. This is `never` for a GPU extension, `safe` for an
+    sdist that only looks like one, and `with-torch` for an sdist that compiles nothing during its install
+    but must see the torch that it will run beside."""
 
     @property
     def is_gpu_library(self) -> bool:
@@ -45,50 +48,58 @@ class Package(Struct, frozen=True, kw_only=True):
 
 
 class Backend(Struct, frozen=True, kw_only=True):
+    """A way to run torch, such as `cuda` or `zluda`, with the GPUs and systems that it is for."""
+
     family: str
-    """The family of flavours that it runs."""
+    """The family of flavours that the backend runs, such as `cuda`."""
     flavours: tuple[str, ...]
-    """If not empty, the only ones."""
+    """The only flavours that the backend runs. If empty, it runs the whole family."""
     vendor: str
     os: tuple[str, ...]
 
 
 @cache
-def _is_among(name: str, patterns: tuple[str, ...]) -> bool:
+def _matches_any(name: str, patterns: tuple[str, ...]) -> bool:
     return name in patterns or any(_matches(name, pattern) for pattern in patterns)
 
 
 def _matches(name: str, pattern: str) -> bool:
-    """The start is compared first, since each pattern that is tried is compiled."""
+    """Return whether a name fits a glob pattern. The literal start is tried first, to spare compiling it."""
     return name.startswith(re.split(r"[*?[]", pattern)[0]) and fnmatchcase(name, pattern)
 
 
 class OtherIndex(Struct, frozen=True, kw_only=True):
+    """A package index other than PyPI that publishes builds of torch."""
+
     url: str
     folder_per_flavour: bool
     packages: tuple[str, ...]
-    """The only names that may be taken from it; `*` stands for any text."""
+    """The only packages that may be taken from the index. In a name, `*` stands for any text."""
 
     def holds(self, name: str) -> bool:
-        return _is_among(name, self.packages)
+        """Return whether a package may be taken from this index."""
+        return _matches_any(name, self.packages)
 
 
 class Catalog:
+    """The merged contents of every folder's `catalog.toml`. A later file's entry replaces an earlier one."""
+
     def __init__(self, files: list[Table]) -> None:
         self.packages: dict[str, Package] = {}
         self.backends: dict[str, Backend] = {}
         self.indexes: dict[str, OtherIndex] = {}
         self._drivers: dict[str, Mapping[str, str]] = {}
         self._assumed_cuda = ""
-        self._matched: dict[str, Package] = {}
+        self._packages_by_pattern: dict[str, Package] = {}
         self.libraries: dict[str, tuple[str, ...]] = {}
-        """Patterns for the file names of torch's own shared libraries, and of the GPU runtimes'."""
+        """Patterns for the file names of shared libraries, by kind: `torch`, `torch-gpu` or `runtime`."""
         for file in files:
             self._read(
                 file.format(1).only("format", "packages", "backends", "drivers", "indexes", "libraries")
             )
-        self._patterns = [name for name in self.packages if "*" in name]
+        self._name_patterns = [name for name in self.packages if "*" in name]
         self.plugin_hosts = [name for name, package in self.packages.items() if package.plugin_column]
+        """The packages, such as jax, that use a GPU only through a plugin."""
 
     def _read(self, file: Table) -> None:
         for name in (packages := file.table("packages")).data:
@@ -132,19 +143,22 @@ class Catalog:
             self._drivers[major] = {os: row.parsed(os, dotted) for os in row.data}
 
     def package(self, name: str) -> Package:
+        """Return a package's entry, found by name or else by pattern, or the defaults if it has none."""
         if name in self.packages:
             return self.packages[name]
-        if name not in self._matched:
-            matching = (self.packages[key] for key in self._patterns if _matches(name, key))
-            self._matched[name] = next(matching, Package())
-        return self._matched[name]
+        if name not in self._packages_by_pattern:
+            matching = (self.packages[key] for key in self._name_patterns if _matches(name, key))
+            self._packages_by_pattern[name] = next(matching, Package())
+        return self._packages_by_pattern[name]
 
     def is_library(self, kind: str, file_name: str) -> bool:
+        """Return whether a file name is that of a shared library of this kind."""
         return any(fnmatchcase(file_name.lower(), pattern) for pattern in self.libraries.get(kind, ()))
 
     def min_driver(self, flavour: Flavour, os: str) -> str:
+        """Return the oldest NVIDIA driver that runs a flavour, or an empty string if none is known."""
         return self._drivers.get(flavour.major, {}).get(os, "") if flavour.family == "cuda" else ""
 
     def assumed_driver(self, os: str) -> tuple[str, str]:
-        """The CUDA major, and its oldest driver, that a machine with an unknown driver is taken to have."""
+        """Return the CUDA major that is assumed when the driver is unknown, and its oldest driver."""
         return self._assumed_cuda, self._drivers.get(self._assumed_cuda, {}).get(os, "")

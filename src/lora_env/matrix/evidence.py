@@ -1,4 +1,7 @@
-"""What `matrix verify --install` saw. A run counts only while its row is as it was then."""
+"""The runs in `evidence/`, which `matrix verify --install` records.
+
+A run raises its stack's level of evidence only while the stack's row is unchanged.
+"""
 
 from __future__ import annotations
 
@@ -7,29 +10,32 @@ import re
 from lora_env.tables import Table
 from lora_env.values import Struct
 
-EARNED = ("ran", "imported")
-"""The levels that only a run gives, strongest first."""
-ENDS = ("newest", "oldest")
+RUN_LEVELS = ("ran", "imported")
+"""The levels of evidence that only a recorded run can give, strongest first."""
+RANGE_ENDS = ("newest", "oldest")
 
 
 class Run(Struct, frozen=True, kw_only=True):
+    """The record of one stack being installed and tested."""
+
     stack: str
     row: str
-    """The digest of the stack's row."""
+    """The digest that the stack's row had at the time of the run."""
     level: str
     python: str
     versions: str
-    """Which end of each cell's range was asked for."""
+    """Whether the `newest` or the `oldest` version in each cell was installed."""
     gpu: str
     driver: str
     packages: tuple[str, ...]
-    """The stack's packages as they were installed: `torch==2.10.0+cu128`."""
+    """The stack's packages as they were installed, such as `torch==2.10.0+cu128`."""
     passed: tuple[str, ...]
     not_tried: tuple[str, ...]
     date: str
 
 
-def digest(text: str) -> str:
+def row_digest(text: str) -> str:
+    """Return the text if it has the form of a row's digest, and else raise `ValueError`."""
     if not re.fullmatch(r"[0-9a-f]{16}", text):
         raise ValueError("a row's digest is 16 hexadecimal digits")
     return text
@@ -44,14 +50,14 @@ def read_run(row: Table) -> Run:
         *("stack", "row", "level", "python", "versions", "gpu", "driver"),
         *("packages", "passed", "not-tried", "date"),
     )
-    if row.choice("level", EARNED) == "ran" and not row.text("gpu", ""):
-        row.fail("gpu", "is missing; the level `ran` names the GPU")
+    if row.choice("level", RUN_LEVELS) == "ran" and not row.text("gpu", ""):
+        row.fail_missing("gpu", "a run of the level `ran` must name its GPU")
     return Run(
         stack=row.text("stack"),
-        row=row.parsed("row", digest),
+        row=row.parsed("row", row_digest),
         level=row.text("level"),
         python=row.text("python"),
-        versions=row.choice("versions", ENDS),
+        versions=row.choice("versions", RANGE_ENDS),
         gpu=row.text("gpu", ""),
         driver=row.text("driver", ""),
         packages=tuple(row.text("packages").split()),

@@ -1,4 +1,4 @@
-"""What a build's label (`cu128`, `rocm6.4`, `cpu`) and its list of GPU architectures mean."""
+"""What a build's flavour (`cu128`, `rocm6.4`, `cpu`) and its list of GPU architectures mean."""
 
 from __future__ import annotations
 
@@ -14,17 +14,19 @@ from lora_env.values import Struct
 _LABEL = re.compile(r"cu(?P<cuda>\d{2,3})|rocm(?P<rocm>\d+(?:\.\d+)*)?|cpu|xpu|mps")
 _SM = re.compile(r"(sm|compute)_(\d+)(\d)([af]?)")
 
+# The matrix repeats the same few versions in many rows. The results are shared, so never modify them.
 version_of = cache(Version)
 specifier_of = cache(SpecifierSet)
-"""The matrix names the same few versions again and again. Nothing may change what these give."""
 
 
 class Flavour(Struct, frozen=True):
+    """The GPU runtime that a build was compiled for, named as in its version's label: `cu128`, `cpu`."""
+
     name: str
     family: str
-    """`cuda`, `rocm`, `xpu`, `mps` or `cpu`."""
+    """One of `cuda`, `rocm`, `xpu`, `mps` or `cpu`."""
     runtime: str = ""
-    """`12.8` for `cu128`; only the major for `cu12`."""
+    """The version of CUDA or ROCm: `12.8` for `cu128`, and `12` for `cu12`."""
 
     @property
     def major(self) -> str:
@@ -35,13 +37,14 @@ class Flavour(Struct, frozen=True):
 
     @property
     def in_words(self) -> str:
+        """The flavour as a message spells it, such as `CUDA 12.8`."""
         family = {"rocm": "ROCm"}.get(self.family, self.family.upper())
         return f"{family} {self.runtime}".strip()
 
 
 @cache
 def flavour_in(label: str | None) -> Flavour | None:
-    """The flavour that a local version label starts with, if any."""
+    """Return the flavour that a version's local label starts with, if any."""
     match = _LABEL.match(label or "")
     if match is None:
         return None
@@ -56,6 +59,7 @@ def flavour_in(label: str | None) -> Flavour | None:
 
 @cache
 def parse_flavour(name: str) -> Flavour:
+    """Return the flavour with exactly this name, or raise `ValueError`."""
     flavour = flavour_in(name)
     if flavour is None or flavour.name != name:
         raise ValueError("a flavour looks like cu128, rocm6.4, xpu, mps or cpu")
@@ -63,16 +67,20 @@ def parse_flavour(name: str) -> Flavour:
 
 
 def is_foreign(version: Version) -> bool:
-    """Whether its label (`+git1a2b3c`) says that somebody built it for themselves."""
+    """Return whether a version's label, such as `+git1a2b3c`, marks it as somebody's own build."""
     return bool(version.local) and flavour_in(version.local) is None
 
 
 def public(version: Version) -> Version:
+    """Return a version without its local label."""
     return version_of(version.public) if version.local else version
 
 
 def labelled(version: Version, flavour: Flavour | None) -> Version:
-    """The version with the label that its wheel carries inside, where the file name has none."""
+    """Return a version with its flavour as the label, as `torch.__version__` reports it.
+
+    A version that has a label keeps it, and builds for macOS (`mps`) have none.
+    """
     if version.local or flavour is None or flavour.family == "mps":
         return version
     return version_of(f"{version}+{flavour}")
@@ -80,7 +88,10 @@ def labelled(version: Version, flavour: Flavour | None) -> Version:
 
 @cache
 def as_codes(entry: str) -> tuple[str, ...]:
-    """`12.0+PTX`, as `TORCH_CUDA_ARCH_LIST` spells it, is `sm_120` and `compute_120`. Others are kept."""
+    """Return the architecture names that an entry of `TORCH_CUDA_ARCH_LIST` stands for.
+
+    `12.0+PTX` gives `sm_120` and `compute_120`. An entry in any other form is returned unchanged.
+    """
     match = re.fullmatch(r"(\d+)\.(\d[af]?)(\+PTX)?", entry)
     if match is None:
         return (entry,)
@@ -88,17 +99,17 @@ def as_codes(entry: str) -> tuple[str, ...]:
 
 
 def has_kernels(architectures: Iterable[str], gpu_arch: str) -> bool:
+    """Return whether code compiled for these architectures runs on a GPU.
+
+    NVIDIA's binary code (`sm_86`) also runs on later minors of its own major, unless it is
+    architecture-specific (`sm_90a`). The driver compiles PTX (`compute_80`) for any later GPU. Other
+    vendors' code runs only on the architecture that it names.
+    """
     return _has_kernels(tuple(architectures), gpu_arch)
 
 
 @cache
 def _has_kernels(architectures: tuple[str, ...], gpu_arch: str) -> bool:
-    """Whether code compiled for these architectures runs on a GPU.
-
-    NVIDIA's binary code (`sm_86`) also runs on later minors of its own major, unless it is
-    architecture-specific (`sm_90a`); PTX (`compute_80`) is compiled for any later GPU. Other
-    vendors' code runs only on the architecture that it names.
-    """
     gpu = _SM.fullmatch(gpu_arch)
     if gpu is None:
         return gpu_arch in architectures
@@ -117,7 +128,7 @@ def _has_kernels(architectures: tuple[str, ...], gpu_arch: str) -> bool:
 
 
 def flavour_of_index(url: str) -> Flavour | None:
-    """The flavour in an address such as `.../whl/cu124` or `.../whl/nightly/cpu/torch_stable.html`."""
+    """Return the flavour in an index's address, such as `.../whl/cu124` or `.../whl/nightly/cpu/`."""
     folder = re.search(r"/(?:whl|pytorch-wheels)(?:/nightly|/test)?/([\w.]+)(?:/|/\w+\.html)?$", url)
     flavour = flavour_in(folder[1]) if folder else None
     return flavour if folder and flavour and flavour.name == folder[1] else None

@@ -1,17 +1,6 @@
-"""The GPU table: from a name as people and drivers write it to an architecture, without guessing.
+"""The GPU table in `gpus/`, which turns a card's name into its architecture without guessing.
 
-A file in `gpus/` has `format`, `vendor`, and:
-
-    noise       regular expressions for words that say nothing of the chip (`laptop`, `80gb`); they are
-                matched against whole lower-case words, with one space for any punctuation
-    optional    words of a card's name that may be left out (`rtx`), but not added: `GTX 4090` is unknown
-    lookalikes  cards outside the table whose names would pass for a shortened name in it
-    [[group]]   `arch`, `source`, `cards`, `aliases` (card to other names) and `pci` (card, or the
-                architecture itself, to PCI device ids; a card named here need not be in `cards`)
-
-A group may also state facts about its whole architecture: `integrated`, `display_only`, `min_driver`
-(`version`, `source`), `hsa_override` (`arch`, `version`, `source`) and `own_kernels` (`below_cuda`,
-`source`).
+Names are matched as people and drivers write them. docs/matrix.md describes the keys of the files.
 """
 
 from __future__ import annotations
@@ -29,41 +18,50 @@ from lora_env.target import Gpu
 from lora_env.values import Struct, field
 
 # These vendors number their architectures, so one that is newer than the table can be recognised.
-_NUMBERED = {"nvidia": r"sm_([1-9]|[12][0-9])[0-9]", "amd": r"gfx([6-9]|[12][0-9])[0-9][0-9a-f]"}
-_VENDORS = (*_NUMBERED, "intel", "apple")
+_ARCH_PATTERNS = {"nvidia": r"sm_([1-9]|[12][0-9])[0-9]", "amd": r"gfx([6-9]|[12][0-9])[0-9][0-9a-f]"}
+_VENDORS = (*_ARCH_PATTERNS, "intel", "apple")
 _WORD = re.compile(r"[^\W_]+")
-_JOINT = re.compile(r"(?<![0-9]) | (?![0-9])")
+_SPACE_NOT_BETWEEN_DIGITS = re.compile(r"(?<![0-9]) | (?![0-9])")
 _DOTTED = r"[0-9]+(\.[0-9]+)*"
 
 
 class _Vocabulary(Struct, dict=True):
-    """One vendor's filler words. Kept apart by vendor, so that `Radeon 840M` is never a GeForce 840M."""
+    """The words of one vendor's card names that do not identify a chip.
+
+    Each vendor has its own vocabulary, so that a `Radeon 840M` is never taken for a GeForce 840M.
+    """
 
     noise: list[str] = field(default_factory=list)
+    """Regular expressions for whole lower-case words that say nothing of the chip: `laptop`, `80gb`."""
     optional: set[str] = field(default_factory=set)
+    """Words of a card's name that may be left out (`rtx`), but not added: `GTX 4090` is unknown."""
     lookalikes: set[str] = field(default_factory=set)
+    """Cards outside the table whose names would pass for the shortened name of a card in it."""
 
     @cached_property
     def _noise(self) -> list[re.Pattern[str]]:
         return [_whole_words(pattern) for pattern in self.noise]
 
     def words(self, text: str) -> list[str]:
+        """Return the lower-case words of a name, without the noise."""
         text = " ".join(_words(text))
         for pattern in self._noise:
             text = pattern.sub("", text)
         return text.split()
 
     def spellings(self, name: str) -> Iterator[tuple[str, int]]:
-        """Each key under which `name` is found, with the number of words that it leaves out."""
+        """Yield each key under which a name can be found, with the number of words that the key omits."""
         words = self.words(name)
         choices = [(word, "") if word in self.optional else (word,) for word in words]
         for choice in itertools.product(*choices):
-            key = _key([word for word in choice if word])
+            key = _joined([word for word in choice if word])
             if key and (all(choice) or key not in self.lookalikes):
                 yield key, choice.count("")
 
 
 class GpuTable:
+    """The known cards, and the facts about their architectures."""
+
     def __init__(self) -> None:
         self._vocabularies = {vendor: _Vocabulary() for vendor in _VENDORS}
         self._cards: dict[str, Gpu] = {}
@@ -81,11 +79,12 @@ class GpuTable:
         return tuple(self._cards.values())
 
     def match(self, text: str) -> Gpu | None:
-        """The GPU that `text` names, or None if it is unknown or could be one of two architectures."""
+        """Return the GPU that the text names, or None if it is unknown or fits two architectures."""
         candidates = self._candidates(text)
         return candidates[0] if len({gpu.arch for gpu in candidates}) == 1 else None
 
     def find(self, text: str) -> Gpu:
+        """Return the GPU that the text names, or raise an error that lists the likely cards."""
         if gpu := self.match(text):
             return gpu
         if candidates := self._candidates(text):
@@ -95,7 +94,7 @@ class GpuTable:
                 "Give its full name.",
                 id=finding_ids.UNKNOWN_GPU,
             )
-        closest = self._closest(text)
+        closest = self._closest_names(text)
         raise UsageError(
             f"unknown GPU {text!r}" + (f"; the closest names are {', '.join(closest)}" if closest else ""),
             "Give the name that `lora-env detect` prints, or an architecture such as sm_89 or gfx1100.",
@@ -103,32 +102,35 @@ class GpuTable:
         )
 
     def by_pci_id(self, vendor: str, device: int) -> Gpu | None:
-        """For devices that the system gives no telling name, such as `AMD Radeon(TM) Graphics`."""
+        """Return the GPU with a PCI device id, for when its name is as vague as `AMD Radeon(TM) Graphics`."""
         gpu = self._pci.get((vendor, device))
-        return self._cards.get(identity(gpu.name), gpu) if gpu else None
+        return self._cards.get(name_key(gpu.name), gpu) if gpu else None
 
     def is_integrated(self, gpu: Gpu) -> bool:
         return self._integrated.get(gpu.arch, False)
 
     def is_display_only(self, gpu: Gpu) -> bool:
-        """Whether finding this GPU is no reason to install a GPU build."""
+        """Return whether the GPU is too weak to be a reason for installing a GPU build."""
         return self._display_only.get(gpu.arch, False)
 
     def min_driver(self, gpu: Gpu) -> str | None:
-        """The first driver that knows any card of this architecture; a late model may need a newer one."""
+        """Return the first driver that knows the GPU's architecture. A late model may need a newer one."""
         return self._min_drivers.get(gpu.arch)
 
     def own_kernels_below(self, gpu: Gpu) -> str | None:
-        """The CUDA before which this architecture does not run the code of its major's earlier minors."""
+        """Return the CUDA version before which the GPU cannot run kernels of earlier minor architectures."""
         return self._own_kernels.get(gpu.arch)
 
     def hsa_override(self, gpu: Gpu) -> tuple[str, str] | None:
-        """The architecture whose kernels this one can borrow, and the HSA_OVERRIDE_GFX_VERSION for it."""
+        """Return another architecture whose kernels the GPU runs, and its `HSA_OVERRIDE_GFX_VERSION`."""
         return self._hsa_overrides.get(gpu.arch)
 
     @cached_property
     def _index(self) -> dict[tuple[str, str], list[tuple[int, Gpu]]]:
-        """Built at the first look-up, since many commands make none."""
+        """The cards under each vendor and spelling, each with the number of words that the spelling omits.
+
+        The index is built on first use, since many commands need no look-up by spelling.
+        """
         names = [(gpu.name, gpu) for gpu in self.cards]
         names += [(alias, self._cards[card]) for alias, card in self._aliases.items()]
         index: dict[tuple[str, str], list[tuple[int, Gpu]]] = {}
@@ -137,29 +139,32 @@ class GpuTable:
                 index.setdefault((gpu.vendor, key), []).append((left_out, gpu))
         return index
 
-    def _keys(self, text: str) -> dict[str, str]:
-        return {vendor: _key(vocabulary.words(text)) for vendor, vocabulary in self._vocabularies.items()}
+    def _keys_by_vendor(self, text: str) -> dict[str, str]:
+        return {vendor: _joined(vocabulary.words(text)) for vendor, vocabulary in self._vocabularies.items()}
 
     def _candidates(self, text: str) -> list[Gpu]:
-        if gpu := self._architecture(text) or self._cards.get(identity(text)):
+        """Return the GPUs that the text could name. A match that omits no word beats any that omits some."""
+        if gpu := self._architecture(text) or self._cards.get(name_key(text)):
             return [gpu]
-        hits = [hit for key in self._keys(text).items() for hit in self._index.get(key, [])]
+        hits = [hit for key in self._keys_by_vendor(text).items() for hit in self._index.get(key, [])]
         hits.sort(key=lambda hit: hit[0])
         exact = [gpu for left_out, gpu in hits if not left_out]
         return list(dict.fromkeys(exact or [gpu for _, gpu in hits]))
 
     def _architecture(self, text: str) -> Gpu | None:
-        key = identity(text)
+        """Return a GPU that stands for a whole architecture, if the text names one, such as `sm_89`."""
+        key = name_key(text)
         arch = re.sub("^sm", "sm_", key)
-        for vendor, pattern in _NUMBERED.items():
+        for vendor, pattern in _ARCH_PATTERNS.items():
             if re.fullmatch(pattern, arch):
                 return Gpu(arch, vendor, arch)
         return self._archs.get(key)
 
-    def _closest(self, text: str) -> list[str]:
-        import difflib
+    def _closest_names(self, text: str) -> list[str]:
+        """Return up to five names of cards that resemble the text."""
+        import difflib  # Only an error needs it.
 
-        keys = self._keys(text[:100])
+        keys = self._keys_by_vendor(text[:100])
         # The vendor whose filler words explain most of the text is the one that was meant.
         shortest = min(map(len, keys.values()))
         scores: dict[str, float] = {}
@@ -172,39 +177,40 @@ class GpuTable:
         return [name for name in best if scores[name] >= 0.5]
 
     def add_file(self, file: Table) -> None:
+        """Add the cards and facts of one file in `gpus/`. A card replaces an earlier one of the same name."""
         file.format(1).only("format", "vendor", "noise", "optional", "lookalikes", "group")
         vendor = file.choice("vendor", _VENDORS)
         self._vocabularies[vendor].noise += file.each("noise", _checked_pattern)
         self._vocabularies[vendor].optional.update(file.each("optional", str.lower))
-        self._vocabularies[vendor].lookalikes.update(file.each("lookalikes", identity))
+        self._vocabularies[vendor].lookalikes.update(file.each("lookalikes", name_key))
         for group in file.tables("group"):
             group.only(
                 *("arch", "source", "cards", "aliases", "pci"),
                 *("integrated", "display_only", "min_driver", "hsa_override", "own_kernels"),
             )
             group.texts("source", required=True)
-            arch = group.parsed("arch", _arch_of(vendor))
-            self._archs[identity(arch)] = Gpu(arch, vendor, arch)
+            arch = group.parsed("arch", _arch_checker(vendor))
+            self._archs[name_key(arch)] = Gpu(arch, vendor, arch)
             self._add_cards(group, vendor, arch)
             self._add_facts(group, arch)
 
     def _add_cards(self, group: Table, vendor: str, arch: str) -> None:
         pci, aliases = group.table("pci"), group.table("aliases")
         for name in (*group.texts("cards"), *pci.data):
-            if not identity(name):
+            if not name_key(name):
                 group.fail("cards", f"holds {name!r}, which is not a name")
             if name != arch:
-                self._cards[identity(name)] = Gpu(name, vendor, arch)
+                self._cards[name_key(name)] = Gpu(name, vendor, arch)
         for name in pci.data:
-            for device in pci.each(name, _like("[0-9a-fA-F]{4}", "56a0")):
+            for device in pci.each(name, _matching("[0-9a-fA-F]{4}", "56a0")):
                 self._pci[vendor, int(device, 16)] = Gpu(name, vendor, arch)
         for name in aliases.data:
-            if identity(name) not in self._cards:
+            if name_key(name) not in self._cards:
                 aliases.fail(name, "is not a card")
-            self._aliases.update(dict.fromkeys(aliases.texts(name), identity(name)))
+            self._aliases.update(dict.fromkeys(aliases.texts(name), name_key(name)))
 
     def _add_facts(self, group: Table, arch: str) -> None:
-        """Only what the group states, so that an overlay which adds a card keeps the shipped facts."""
+        """Set only the facts that the group states, so that adding a card keeps the shipped facts."""
         if "integrated" in group:
             self._integrated[arch] = group.flag("integrated")
         if "display_only" in group:
@@ -212,17 +218,17 @@ class GpuTable:
         if "min_driver" in group:
             driver = group.table("min_driver").only("version", "source")
             driver.texts("source", required=True)
-            self._min_drivers[arch] = driver.parsed("version", _like(_DOTTED, "570"))
+            self._min_drivers[arch] = driver.parsed("version", _matching(_DOTTED, "570"))
         if "own_kernels" in group:
-            own = group.table("own_kernels").only("below_cuda", "source")
-            own.texts("source", required=True)
-            self._own_kernels[arch] = own.parsed("below_cuda", _like(_DOTTED, "13.2"))
+            own_kernels = group.table("own_kernels").only("below_cuda", "source")
+            own_kernels.texts("source", required=True)
+            self._own_kernels[arch] = own_kernels.parsed("below_cuda", _matching(_DOTTED, "13.2"))
         if "hsa_override" in group:
             override = group.table("hsa_override").only("arch", "version", "source")
             override.texts("source", required=True)
             self._hsa_overrides[arch] = (
-                override.parsed("arch", _arch_of("amd")),
-                override.parsed("version", _like(_DOTTED, "10.3.0")),
+                override.parsed("arch", _arch_checker("amd")),
+                override.parsed("version", _matching(_DOTTED, "10.3.0")),
             )
 
 
@@ -239,14 +245,15 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(text.lower().replace("(r)", " ").replace("(tm)", " "))
 
 
-def _key(words: Sequence[str]) -> str:
-    """Words run together, as in `7900xtx`, except two numbers: `A10 0` is not an A100."""
-    return _JOINT.sub("", " ".join(words))
+def _joined(words: Sequence[str]) -> str:
+    """Run words together, as in `7900xtx`. Two numbers stay apart, because `A10 0` is not an A100."""
+    return _SPACE_NOT_BETWEEN_DIGITS.sub("", " ".join(words))
 
 
 @lru_cache(4096)
-def identity(name: str) -> str:
-    return _key(_words(name))
+def name_key(name: str) -> str:
+    """Return the form in which two names are compared, which ignores case, spaces and punctuation."""
+    return _joined(_words(name))
 
 
 def _whole_words(pattern: str) -> re.Pattern[str]:
@@ -261,7 +268,9 @@ def _checked_pattern(pattern: str) -> str:
     return pattern
 
 
-def _like(pattern: str, example: str) -> Callable[[str], str]:
+def _matching(pattern: str, example: str) -> Callable[[str], str]:
+    """Return a function that passes a text that fits the pattern, and raises `ValueError` for any other."""
+
     def check(text: str) -> str:
         if not re.fullmatch(pattern, text):
             raise ValueError(f"it should look like {example}")
@@ -270,6 +279,7 @@ def _like(pattern: str, example: str) -> Callable[[str], str]:
     return check
 
 
-def _arch_of(vendor: str) -> Callable[[str], str]:
+def _arch_checker(vendor: str) -> Callable[[str], str]:
+    """Return a function that checks the name of one of this vendor's architectures."""
     example = {"nvidia": "sm_89", "amd": "gfx1100", "intel": "bmg", "apple": "apple-silicon"}[vendor]
-    return _like(_NUMBERED.get(vendor, "[a-z][a-z0-9-]*"), example)
+    return _matching(_ARCH_PATTERNS.get(vendor, "[a-z][a-z0-9-]*"), example)

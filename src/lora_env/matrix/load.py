@@ -1,4 +1,4 @@
-"""The matrix: the shipped files, with the user's laid over them. Each part is read on first use."""
+"""Loading the matrix: the shipped files, with the user's folders laid over them."""
 
 from __future__ import annotations
 
@@ -11,37 +11,55 @@ from packaging.version import Version
 
 from lora_env.errors import UsageError
 from lora_env.files import shipped
-from lora_env.matrix.builds import Build, builds_by_version
+from lora_env.matrix.builds import Build, builds_by_version, read_builds
 from lora_env.matrix.catalog import Catalog
-from lora_env.matrix.evidence import EARNED, Run, read_runs
+from lora_env.matrix.evidence import RUN_LEVELS, Run, read_runs
+from lora_env.matrix.flavours import flavour_in
 from lora_env.matrix.gpus import GpuTable, load_gpus
 from lora_env.matrix.records import Record, read_records
 from lora_env.matrix.rules import Rule, package_of, read_rule, rule_rows
-from lora_env.matrix.stacks import Stack, read_stack, stack_rows
+from lora_env.matrix.stacks import Stack, read_stacks
 from lora_env.matrix.zluda import Zluda, read_zluda
 from lora_env.tables import Table
 from lora_env.target import PLATFORMS
 from lora_env.values import replace
 
-_PARTS = (
+MATRIX_PARTS = (
     *("stacks", "builds", "rules", "gpus", "wheels", "signatures", "evidence", "sources"),
     *("catalog.toml", "zluda.toml"),
 )
+"""The names at the top of a matrix folder. A folder needs at least one of them to count as a matrix."""
+_PARTS = MATRIX_PARTS
 
 
 class Matrix:
+    """The facts of a list of matrix folders. An entry in a later folder replaces the same earlier entry.
+
+    Each part is read and checked on first use, because most commands need only a few of the files.
+    No file outside `folders` is ever read.
+    """
+
     def __init__(self, folders: Sequence[Path]) -> None:
-        """An entry in a later folder replaces the same entry in an earlier one."""
         self.folders = tuple(folders)
+        self._stack_files: dict[Path, list[Stack]] = {}
         self._stacks: dict[str, list[Stack]] = {}
+        self._backend_stacks: dict[tuple[str, str], list[Stack]] = {}
         self._builds: dict[str, dict[Version, Mapping[str, Build]]] = {}
         self._rules: dict[str, list[Rule]] = {}
         self._records: dict[str, list[Record]] = {}
 
-    def _files(self, *patterns: str) -> Iterator[Table]:
+    def paths(self, *patterns: str) -> Iterator[Path]:
+        """Yield the files that match the glob patterns, in the order in which they override each other."""
         for folder in self.folders:
             for pattern in patterns:
-                yield from map(Table.read, sorted(folder.glob(pattern)))
+                yield from sorted(folder.glob(pattern))
+
+    def read(self, path: Path) -> Table:
+        """Return the contents of one file. The linter overrides this to leave out malformed rows."""
+        return Table.read(path)
+
+    def _files(self, *patterns: str) -> Iterator[Table]:
+        return map(self.read, self.paths(*patterns))
 
     @cached_property
     def catalog(self) -> Catalog:
@@ -53,84 +71,118 @@ class Matrix:
 
     @cached_property
     def zluda(self) -> Zluda:
+        """ZLUDA's releases, from the last folder that has `zluda.toml`. These files are not merged."""
         return read_zluda(list(self._files("zluda.toml"))[-1])
 
     @cached_property
     def _rule_rows(self) -> dict[str, list[Table]]:
+        """The rows of the rules in force, by the package that each is about."""
         by_id: dict[str, Table] = {}
-        for file in self._files("rules/*.toml"):
-            by_id |= {read_rule(row).id: row for row in rule_rows(file)}
+        for path in self.paths("rules/*.toml"):
+            for row in rule_rows(self.read(path)):
+                # A mistake in a user's rule is reported at once, whichever package the rule is about.
+                if path.parent.parent != shipped("matrices"):
+                    read_rule(row)
+                by_id[row.text("id")] = row
         by_package: dict[str, list[Table]] = {}
         for row in by_id.values():
             by_package.setdefault(package_of(row), []).append(row)
         return by_package
 
     def rules_of(self, package: str) -> list[Rule]:
+        """Return the rules about one package."""
         if package not in self._rules:
             self._rules[package] = list(map(read_rule, self._rule_rows.get(package, ())))
         return self._rules[package]
 
     @cached_property
     def rules(self) -> dict[str, list[Rule]]:
-        """By the package that each is about."""
+        """All rules, by the package that each is about."""
         return {package: self.rules_of(package) for package in self._rule_rows}
 
     def stacks(self, platform: str) -> list[Stack]:
+        """Return the stacks of every backend on a platform."""
         if platform not in self._stacks:
-            self._stacks[platform] = self._read_stacks(platform)
+            self._stacks[platform] = self._read_stacks(platform, self._stack_paths(platform))
         return self._stacks[platform]
 
     def stacks_for(self, platform: str, backend: str) -> list[Stack]:
-        return [stack for stack in self.stacks(platform) if backend in stack.backends]
+        """Return the stacks of one backend on a platform, without reading other backends' files."""
+        if platform in self._stacks:
+            stacks = self._stacks[platform]
+        elif (platform, backend) in self._backend_stacks:
+            stacks = self._backend_stacks[platform, backend]
+        else:
+            paths = [path for path in self._stack_paths(platform) if self._may_serve(path, backend)]
+            stacks = self._backend_stacks[platform, backend] = self._read_stacks(platform, paths)
+        return [stack for stack in stacks if backend in stack.backends]
 
-    def _read_stacks(self, platform: str) -> list[Stack]:
-        stacks = (
-            read_stack(row)
-            for file in self._files(f"stacks/{platform}/*.toml", "stacks/*.toml")
-            for row in stack_rows(file)
-        )
-        by_id = {stack.id: stack for stack in stacks}
+    def _stack_paths(self, platform: str) -> Iterator[Path]:
+        return self.paths(f"stacks/{platform}/*.toml", "stacks/*.toml")
+
+    def _may_serve(self, path: Path, backend: str) -> bool:
+        """Return whether a file may hold a stack of this backend.
+
+        A shipped file is named after the flavour of its rows. A user's file may hold any rows.
+        """
+        flavour = flavour_in(path.stem) if path.parent.parent.parent == shipped("matrices") else None
+        known = self.catalog.backends.get(backend)
+        if flavour is None or known is None:
+            return True
+        return flavour.family == known.family or (backend, flavour.family) == ("cpu", "mps")
+
+    def _read_stacks(self, platform: str, paths: Iterable[Path]) -> list[Stack]:
+        """Return the platform's stacks in these files, each with the recorded runs that still count."""
+        by_id: dict[str, Stack] = {}
+        for path in paths:
+            if path not in self._stack_files:
+                self._stack_files[path] = read_stacks(self.read(path))
+            by_id |= {stack.id: stack for stack in self._stack_files[path]}
         for run in self.runs(platform):
             if (stack := by_id.get(run.stack)) and stack.digest == run.row:
                 runs = (*stack.runs, run)
-                level = min((one.level for one in runs), key=EARNED.index)
-                by_id[run.stack] = replace(stack, runs=runs, evidence=level)
+                best_level = min((run.level for run in runs), key=RUN_LEVELS.index)
+                by_id[run.stack] = replace(stack, runs=runs, evidence=best_level)
         return [stack for stack in by_id.values() if stack.platform == platform]
 
     def runs(self, platform: str) -> list[Run]:
-        """Also those whose row has changed since, which count for nothing."""
+        """Return a platform's recorded runs, including those that no longer count as their row changed."""
         return [run for file in self._files(f"evidence/{platform}.toml") for run in read_runs(file)]
 
     @cached_property
     def built_packages(self) -> frozenset[str]:
-        """The packages whose wheels have been read."""
+        """The names of the packages whose wheels have been read into `builds/`."""
         return frozenset(path.stem for folder in self.folders for path in folder.glob("builds/*.toml"))
 
     def governs(self, package: str) -> bool:
-        """Whether a stack decides its version or its build."""
+        """Return whether the choice of stack decides a package's version or its build."""
         return package in self.built_packages or bool(self.catalog.package(package).column)
 
     def builds(self, package: str) -> dict[Version, Mapping[str, Build]]:
-        """By version, newest first, then by platform."""
+        """Return PyPI's builds of a package by version, newest first, and then by platform."""
         if package not in self.built_packages:
             return {}
         if package not in self._builds:
-            self._builds[package] = builds_by_version(self._files(f"builds/{package}.toml"))
+            files = self._files(f"builds/{package}.toml")
+            self._builds[package] = builds_by_version(build for file in files for build in read_builds(file))
         return self._builds[package]
 
     def records(self, index: str, package: str, platform: str) -> list[Record]:
-        return [r for r in self.records_of(index) if r.name == package and r.platform == platform]
+        """Return the recorded releases of one package on an index, for one platform."""
+        records = self.records_of(index)
+        return [record for record in records if record.name == package and record.platform == platform]
 
     @property
     def recorded_indexes(self) -> list[str]:
+        """The names of the indexes that have records, such as `pytorch/cu128`."""
         return sorted({*self._records, *(file.text("index") for file in self._files("wheels/*.toml"))})
 
     def records_of(self, index: str) -> list[Record]:
-        """`index` is `pytorch/cu128`, whose records are in `wheels/cu128.toml`."""
+        """Return all recorded releases of an index. Those of `pytorch/cu128` are in `wheels/cu128.toml`."""
         if index not in self._records:
             files = self._files(f"wheels/{index.rpartition('/')[2]}.toml")
-            by_key = {(r.index, r.name, r.version, r.platform): r for f in files for r in read_records(f)}
-            self._records[index] = [record for record in by_key.values() if record.index == index]
+            records = (record for file in files for record in read_records(file))
+            self._records[index] = _last_of_each(record for record in records if record.index == index)
         return self._records[index]
 
     def with_facts(
@@ -140,43 +192,47 @@ class Matrix:
         records: Iterable[Record] = (),
         stacks: Iterable[Stack] = (),
     ) -> Matrix:
-        """A copy with entries that no file has. Each replaces the same entry here."""
+        """Return a copy with added entries that are in no file. Each replaces any same entry here."""
         new = copy.copy(self)
         new._stacks, new._builds, new._records = dict(self._stacks), dict(self._builds), dict(self._records)
         builds = list(builds)
         for package in {build.package for build in builds}:
-            found = {version: dict(platforms) for version, platforms in self.builds(package).items()}
-            for build in (build for build in builds if build.package == package):
-                found.setdefault(build.version, {})[build.platform] = build
-            new._builds[package] = {version: found[version] for version in sorted(found, reverse=True)}
+            listed = [build for platforms in self.builds(package).values() for build in platforms.values()]
+            added = [build for build in builds if build.package == package]
+            new._builds[package] = builds_by_version([*listed, *added])
             new.built_packages |= {package}
         for record in records:
-            by_key = {(r.name, r.version, r.platform): r for r in (*new.records_of(record.index), record)}
-            new._records[record.index] = list(by_key.values())
+            new._records[record.index] = _last_of_each([*new.records_of(record.index), record])
         for stack in stacks:
-            new._stacks[stack.platform] = list(
-                {s.id: s for s in (*new.stacks(stack.platform), stack)}.values()
-            )
+            by_id = {listed_stack.id: listed_stack for listed_stack in new.stacks(stack.platform)}
+            new._stacks[stack.platform] = list({**by_id, stack.id: stack}.values())
         return new
 
     def without_stacks(self) -> Matrix:
-        """For working rows out, so that no old row has a say in its successor."""
+        """Return a copy with no stacks, so that deriving a row again is not influenced by the old row."""
         new = self.with_facts()
         new._stacks = {platform: [] for platform in PLATFORMS}
         return new
 
 
+def _last_of_each(records: Iterable[Record]) -> list[Record]:
+    """Return the records of one index, with a later record of a release replacing an earlier one."""
+    return list({(record.name, record.version, record.platform): record for record in records}.values())
+
+
 def is_whole(folder: Path) -> bool:
-    """Whether it is a matrix by itself, and not files to lay over one."""
+    """Return whether a folder is a complete matrix, as opposed to a few files to lay over another."""
     return all(
         (folder / part).exists() for part in ("catalog.toml", "zluda.toml", "gpus", "builds", "stacks")
     )
 
 
 def load_matrix(overlays: Sequence[Path] = ()) -> Matrix:
+    """Return the shipped matrix with these folders laid over it, refusing a folder that is no matrix."""
     for folder in overlays:
-        if not any((folder / part).exists() for part in _PARTS):
+        if not any((folder / part).exists() for part in MATRIX_PARTS):
             raise UsageError(
-                f"{folder} is not a matrix folder", f"Give a folder that holds one of: {', '.join(_PARTS)}."
+                f"{folder} is not a matrix folder",
+                f"Give a folder that holds one of: {', '.join(MATRIX_PARTS)}.",
             )
     return Matrix([shipped("matrices"), *overlays])

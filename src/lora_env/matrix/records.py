@@ -1,4 +1,4 @@
-"""Wheels of other indexes than PyPI, recorded so that locking them needs no request."""
+"""The records in `wheels/`: releases on indexes other than PyPI, so that locking needs no request."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ from lora_env.values import Struct
 
 
 class Record(Struct, frozen=True, kw_only=True):
+    """One release on another index, for one platform, with its requirements and its wheels' hashes."""
+
     index: str
     name: str
     version: Version
@@ -22,16 +24,18 @@ class Record(Struct, frozen=True, kw_only=True):
     files: tuple[tuple[str, str], ...]
     """Each file's name and sha256."""
     build: Build | None = None
-    """What it was built for, if the wheel itself has been read."""
+    """What the release was built for, if the wheel itself has been read."""
 
 
 def sha256(text: str) -> str:
+    """Return the text if it is a SHA-256 hash in hexadecimal, and else raise `ValueError`."""
     if not re.fullmatch(r"[0-9a-f]{64}", text):
         raise ValueError("a sha256 is 64 hexadecimal digits")
     return text
 
 
 def wheel_name(text: str) -> str:
+    """Return the text if it is a wheel's file name, and else raise `ValueError`."""
     if not re.fullmatch(r"[\w.+!]+(-[\w.+!]+){4,5}\.whl", text):
         raise ValueError("it is not a wheel's file name")
     return text

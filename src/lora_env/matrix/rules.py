@@ -1,4 +1,4 @@
-"""Constraints that packages' metadata omits, each with its reason and source."""
+"""The rules in `rules/`: limits that packages' metadata leaves out, each with its reason and source."""
 
 from __future__ import annotations
 
@@ -19,34 +19,39 @@ from lora_env.values import Struct
 
 
 class Rule(Struct, frozen=True, kw_only=True, eq=False):
+    """A known problem of some versions of a package. A condition that is empty or None always holds."""
+
     id: str
     finding: FindingId
     when: Requirement
+    """The package that the rule is about, and the versions of it."""
     os: tuple[str, ...]
     backends: tuple[str, ...]
     architectures: tuple[str, ...]
     torch: SpecifierSet | None
     cuda: SpecifierSet | None
     beside: str
-    """A package without which its demands do not matter."""
+    """A third package that must be installed for `needs` and `adds` to apply."""
     published: bool
-    """It is about how the publisher's wheels were built, so says nothing of somebody's own build."""
+    """Whether the rule is about the publisher's wheels only, and so spares somebody's own build."""
     needs: tuple[Requirement, ...]
-    """Bounds on other packages, if they are there at all."""
+    """Bounds on other packages, which apply only if those packages are installed."""
     adds: tuple[Requirement, ...]
     """Dependencies that the package has and does not declare."""
     partial: bool
-    """Only a part of the package fails where its demands are not met, so that is a warning."""
+    """Whether only part of the package fails when `needs` or `adds` is unmet, which makes that a warning."""
     calls: tuple[str, ...]
-    """CUDA calls that it makes, which some ZLUDA releases lack."""
+    """CUDA calls that the package makes and that some ZLUDA releases lack."""
     broken: bool
+    """Whether the package cannot work at all where the rule applies."""
     reason: str
+    """Completes a sentence that starts with the package's name and version."""
     fix: str
     evidence: str
     source: str
 
     def holds(self, version: Version, target: Target, torch: Version | None, flavour: Flavour | None) -> bool:
-        """Whether it applies to this version of its package, beside a torch of this flavour."""
+        """Return whether the rule applies to a version of its package, beside a torch of this flavour."""
         if (self.os and target.os not in self.os) or (self.backends and target.backend not in self.backends):
             return False
         if self.published and is_foreign(version):
@@ -62,7 +67,7 @@ class Rule(Struct, frozen=True, kw_only=True, eq=False):
 
 @cache
 def requirement(text: str) -> Requirement:
-    """The same object for the same text."""
+    """Parse a requirement and normalise its name. The result is cached and shared, so never modify it."""
     parsed = Requirement(text)
     parsed.name = canonicalize_name(parsed.name)
     return parsed
@@ -73,7 +78,7 @@ def rule_rows(file: Table) -> list[Table]:
 
 
 def package_of(row: Table) -> str:
-    """Without parsing a row that is known to be sound."""
+    """Return the name of the package that a rule's row is about, without the cost of reading the row."""
     return canonicalize_name(re.split(r"[^\w.-]", row.text("when").strip())[0])
 
 
@@ -90,7 +95,7 @@ def read_rule(row: Table) -> Rule:
         if not set(row.texts(key)) <= set(choices):
             row.fail(key, f"may hold only {', '.join(choices)}")
     if not any(row.data.get(key) for key in ("needs", "adds", "calls", "broken")):
-        row.fail("needs", "is missing; a rule has `needs`, `adds`, `calls` or `broken = true`")
+        row.fail_missing("needs", "a rule has `needs`, `adds`, `calls` or `broken = true`")
     for key in ("partial", "beside"):
         if row.data.get(key) and any(row.data.get(other) for other in ("calls", "broken")):
             row.fail(key, "goes only with `needs` and `adds`")

@@ -1,4 +1,4 @@
-"""How failures are worded in logs, as data. docs/explain.md describes the keys."""
+"""The signatures in `signatures/`, which recognise failures in logs. docs/explain.md describes the keys."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from lora_env.values import Struct
 NONE, UNKNOWN = "none", "unknown"
 FAILURES = ("error", "symptom", "wrapper", "guess")
 MOODS = ("running", "calm", "alarm")
-"""Lines of no particular fault, which tell a healthy log from one whose failure is unknown."""
+"""The strengths of lines that name no fault, but tell a healthy log from one with an unknown failure."""
 _SILENT = ("finished", "fact", *MOODS)
 STRENGTHS = (*FAILURES, "warning", "hint", "noise", *_SILENT)
 
@@ -25,24 +25,29 @@ _LONGEST_REPEAT = 2000
 
 
 class Pattern(Struct, frozen=True, eq=False):
+    """A regular expression with a cheap test that rules out most texts before it runs."""
+
     regex: re.Pattern[str]
     literals: tuple[str, ...]
-    """Runs of letters that every match holds, longest first: far cheaper to look for than the match."""
+    """Runs of letters that every match contains, longest first. They are far cheaper to find than a match."""
     choices: tuple[tuple[str, ...], ...]
-    """The same for each alternative of its first group of them; a match holds those of one."""
+    """Such runs for each alternative of the first `(?:a|b)`. A match contains all runs of one alternative."""
 
     def may_match(self, text: str) -> bool:
-        holds = text.__contains__
-        return all(map(holds, self.literals)) and any(all(map(holds, runs)) for runs in self.choices)
+        """Return False if the pattern cannot match anywhere in the text."""
+        contains = text.__contains__
+        return all(map(contains, self.literals)) and any(all(map(contains, runs)) for runs in self.choices)
 
 
 class Signature(Struct, frozen=True, kw_only=True, eq=False):
+    """One way in which logs word a failure or a fact, and what to tell the user about it."""
+
     id: str
     patterns: tuple[Pattern, ...]
     strength: str
     finding: FindingId
     cause: str
-    """The finding itself where it is the environment's fault, else `none` or `unknown`."""
+    """The finding's id if the environment is at fault, and else `none` or `unknown`."""
     packages: tuple[str, ...]
     message: str
     fix: str
@@ -59,6 +64,7 @@ class Signature(Struct, frozen=True, kw_only=True, eq=False):
 
 
 def _literals(tokens: Sequence[str]) -> tuple[str, ...]:
+    """Return the runs of letters outside any group that every match must contain, longest first."""
     certain, depth = "", 0
     for token in tokens:
         if not depth:
@@ -70,7 +76,10 @@ def _literals(tokens: Sequence[str]) -> tuple[str, ...]:
 
 
 def _alternatives(tokens: Sequence[str]) -> list[list[str]]:
-    """Those of the first `(?:a|b)` that every match passes through; one empty one if there is none."""
+    """Return the tokens of each alternative of the first `(?:a|b)` that every match passes through.
+
+    A pattern without such a group gives one empty alternative.
+    """
     depth, inside = 0, list[list[str]]()
     for token, following in zip(tokens, [*tokens[1:], ""], strict=False):
         depth += (token == "(") - (token == ")")
@@ -86,7 +95,10 @@ def _alternatives(tokens: Sequence[str]) -> list[list[str]]:
 
 
 def parse_pattern(text: str) -> Pattern:
-    """Raises ValueError for what could take more than linear time, since logs come from strangers."""
+    """Compile a signature's pattern.
+
+    Raise `ValueError` for a pattern that could take more than linear time, since logs come from strangers.
+    """
     try:
         regex = re.compile(text)
     except (re.error, OverflowError, RecursionError) as error:
@@ -106,19 +118,23 @@ def parse_pattern(text: str) -> Pattern:
     return Pattern(regex, _literals(tokens), tuple(map(_literals, _alternatives(tokens))))
 
 
-def _read(row: Table, terms: Mapping[str, str], cause: str) -> Signature:
+def read_signature(row: Table, terms: Mapping[str, str], cause: str) -> Signature:
+    """Read one `[[signature]]` row.
+
+    `terms` gives the text that each `@name@` in a pattern stands for, and `cause` is the file's default.
+    """
     row.only(
         *("id", "pattern", "strength", "finding", "cause", "packages", "message", "fix", "explained-by"),
         *("needs", "unless", "through", "raised-in", "not-raised-in", "os", "source", "example"),
     )
 
-    def term(found: re.Match[str]) -> str:
-        if found[1] not in terms:
-            raise ValueError(f"{found[0]} is not in any [terms] table")
-        return f"(?:{terms[found[1]]})"
+    def expand_term(match: re.Match[str]) -> str:
+        if match[1] not in terms:
+            raise ValueError(f"{match[0]} is not in any [terms] table")
+        return f"(?:{terms[match[1]]})"
 
     def pattern(text: str) -> Pattern:
-        return parse_pattern(re.sub(r"@([a-z-]+)@", term, text))
+        return parse_pattern(re.sub(r"@([a-z-]+)@", expand_term, text))
 
     def optional(key: str) -> Pattern | None:
         return row.parsed(key, pattern) if key in row else None
@@ -128,7 +144,7 @@ def _read(row: Table, terms: Mapping[str, str], cause: str) -> Signature:
     def template(text: str) -> str:
         for _, field, spec, conversion in Formatter().parse(text):
             if field is not None and (
-                spec or conversion or not all(field in each.regex.groupindex for each in patterns)
+                spec or conversion or not all(field in parsed.regex.groupindex for parsed in patterns)
             ):
                 raise ValueError(f"{{{field}}} is not a named group of every pattern")
         return text
@@ -158,7 +174,10 @@ def _read(row: Table, terms: Mapping[str, str], cause: str) -> Signature:
 
 
 def load_signatures(folders: Sequence[Path]) -> list[Signature]:
-    """By precedence: a later folder's new ones come first, and its others replace those of their id."""
+    """Return the signatures of all matrix folders, in order of precedence.
+
+    A later folder's new signatures come first. One with a known id takes the place of the earlier one.
+    """
     terms: dict[str, str] = {}
     by_id: dict[str, Signature] = {}
     for folder in folders:
@@ -168,11 +187,11 @@ def load_signatures(folders: Sequence[Path]) -> list[Signature]:
         ]
         for table in (file.table("terms") for file in files):
             terms.update({name: table.text(name) for name in table.data})
-        own = [
-            _read(row, terms, file.choice("cause", (NONE, UNKNOWN), ""))
+        in_folder = [
+            read_signature(row, terms, file.choice("cause", (NONE, UNKNOWN), ""))
             for file in files
             for row in file.tables("signature")
         ]
-        by_id = {**{each.id: each for each in own if each.id not in by_id}, **by_id}
-        by_id.update({each.id: each for each in own})
+        by_id = {**{signature.id: signature for signature in in_folder if signature.id not in by_id}, **by_id}
+        by_id.update({signature.id: signature for signature in in_folder})
     return list(by_id.values())

@@ -1,4 +1,4 @@
-"""A stack: one row of the matrix, a known-good tuple around one build of torch."""
+"""The stacks in `stacks/`. A stack is one build of torch with the versions known to work beside it."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from packaging.requirements import Requirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from lora_env.matrix.evidence import EARNED, Run, digest
+from lora_env.matrix.evidence import RUN_LEVELS, Run, row_digest
 from lora_env.matrix.flavours import Flavour, as_codes, labelled, parse_flavour, version_of
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, PLATFORMS
@@ -21,7 +21,7 @@ from lora_env.values import Struct
 
 PYPI = "pypi"
 ANY_VERSION = "*"
-"""In a cell whose version torch's own metadata fixes."""
+"""The value of a cell whose version is left to torch's own metadata."""
 COLUMNS = ("torchvision", "torchaudio", "xformers", "triton", "jax", "bitsandbytes", "zluda")
 EVIDENCE = {
     "ran": "a LoRA step was run on such a GPU",
@@ -29,49 +29,61 @@ EVIDENCE = {
     "wheel": "read from the wheels' bytes; not tried on hardware",
     "documented": "from cited sources; not tried on hardware",
 }
+"""The levels of evidence, strongest first, each with its meaning."""
+_ROW_LEVELS = [level for level in EVIDENCE if level not in RUN_LEVELS]
+_parse_requirement = cache(Requirement)
 
 
 def stack_id(torch: Version, flavour: Flavour, backends: tuple[str, ...], platform: str) -> str:
-    """`torch2.10.0-cu128-linux-x86_64`; a backend that the flavour does not imply is named too."""
+    """Return a stack's id, such as `torch2.10.0-cu128-linux-x86_64`.
+
+    The id names the backend too if the flavour does not imply it, as with ZLUDA.
+    """
     backend = "" if flavour.family in backends else f"-{backends[0]}"
     return f"torch{torch}-{flavour}{backend}-{platform}"
 
 
 def digest_of(row: Mapping[str, Any]) -> str:
-    """Changes with any value of a row, but not with its comments or the order of its keys."""
+    """Return a row's digest, which changes with any value but not with comments or the order of keys."""
     values = {key: value for key, value in row.items() if key != "generated"}
     return hashlib.sha256(json.dumps(values, sort_keys=True).encode()).hexdigest()[:16]
 
 
 @cache
 def dotted(text: str) -> str:
+    """Return the text if it is numbers with dots between them, and else raise `ValueError`."""
     if not re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9})*", text):
         raise ValueError("it must be numbers with dots between them")
     return text
 
 
 class Cell(Struct, frozen=True):
+    """One column of one stack: the versions of a package that work there, or the reason why none does."""
+
     package: str
     versions: SpecifierSet
     index: str = PYPI
     via: Requirement | None = None
     """How users ask for `package`, if not by its name: `jax[cuda12]` brings `jax-cuda12-plugin`."""
     unavailable: str = ""
+    """The reason why no version works in this stack, or empty if some version does."""
     leave_out: bool = False
-    """A list that names this unavailable package is locked without it, instead of being refused."""
+    """Whether a list that names this unavailable package is locked without it, instead of being refused."""
 
     def offers(self, package: str) -> bool:
+        """Return whether the cell has versions of this package."""
         return package == self.package and not self.unavailable
 
 
 @cache
-def _versions(text: str) -> SpecifierSet:
+def _parse_versions(text: str) -> SpecifierSet:
+    """Parse a cell's versions, which are one version, a range or `*`."""
     return SpecifierSet(f"=={text}" if text[:1].isdigit() else text.removeprefix(ANY_VERSION))
 
 
 def _read_cell(row: Table, column: str) -> Cell:
     if not isinstance(row.data.get(column), dict):
-        return Cell(column, row.parsed(column, _versions))
+        return Cell(column, row.parsed(column, _parse_versions))
     cell = row.table(column)
     if "unavailable" in cell:
         cell.only("unavailable", "leave-out")
@@ -83,13 +95,15 @@ def _read_cell(row: Table, column: str) -> Cell:
     cell.only("package", "versions", "index", "via")
     return Cell(
         package=cell.text("package", column),
-        versions=cell.parsed("versions", _versions),
+        versions=cell.parsed("versions", _parse_versions),
         index=cell.text("index", PYPI),
-        via=cell.parsed("via", Requirement) if "via" in cell else None,
+        via=cell.parsed("via", _parse_requirement) if "via" in cell else None,
     )
 
 
 class Stack(Struct, frozen=True, kw_only=True, eq=False, dict=True):
+    """One row of the matrix: a build of torch on one platform, with a cell for each companion package."""
+
     torch: Version
     flavour: Flavour
     backends: tuple[str, ...]
@@ -100,17 +114,17 @@ class Stack(Struct, frozen=True, kw_only=True, eq=False, dict=True):
     pythons: tuple[str, ...]
     architectures: tuple[str, ...]
     gpu_extra: str
-    """Where kernels come in packages of their own: the extra that brings them, with `{arch}` in it."""
+    """The extra of torch that installs a GPU's kernels, if those are separate. It contains `{arch}`."""
     cells: Mapping[str, Cell]
     evidence: str
-    """The row's own level, or the higher one that `runs` earned."""
+    """The row's own level of evidence, or the higher level that `runs` earned."""
     source: str
     data: Mapping[str, Any]
-    """The row as its file has it."""
+    """The row exactly as it is written in its file."""
     runs: tuple[Run, ...] = ()
-    """Those that were made with the row as it is now."""
+    """The recorded runs that were made with the row in its present form."""
     unlisted: bool = False
-    """No file of the matrix has it: it was read from the wheels for one lock."""
+    """Whether the stack is in no file of the matrix, and was derived from the wheels for one lock."""
 
     @cached_property
     def digest(self) -> str:
@@ -118,7 +132,7 @@ class Stack(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     @property
     def is_generated(self) -> bool:
-        """Whether it is as `matrix add` wrote it. Any other row is somebody's own, and is left alone."""
+        """Whether the row is exactly as `matrix add` wrote it. That command leaves any other row alone."""
         return self.data.get("generated") == self.digest
 
     @cached_property
@@ -127,16 +141,12 @@ class Stack(Struct, frozen=True, kw_only=True, eq=False, dict=True):
 
     @cached_property
     def build(self) -> Version:
-        """torch's version as `torch.__version__` gives it."""
+        """torch's version with its label, as `torch.__version__` reports it."""
         return labelled(self.torch, self.flavour)
 
 
-def stack_rows(file: Table) -> list[Table]:
-    return file.format(1).only("format", "stack").tables("stack")
-
-
 def read_stacks(file: Table) -> list[Stack]:
-    return list(map(read_stack, stack_rows(file)))
+    return [read_stack(row) for row in file.format(1).only("format", "stack").tables("stack")]
 
 
 def read_stack(row: Table) -> Stack:
@@ -147,10 +157,10 @@ def read_stack(row: Table) -> Stack:
     backends = row.texts("backends", required=True)
     if not backends or not set(backends) <= set(BACKENDS):
         row.fail("backends", f"must hold one or more of {', '.join(BACKENDS)}")
-    if row.text("evidence") in EARNED:
+    if row.text("evidence") in RUN_LEVELS:
         row.fail("evidence", "must be wheel or documented; `matrix verify --install` earns the higher levels")
     if "generated" in row:
-        row.parsed("generated", digest)
+        row.parsed("generated", row_digest)
     return Stack(
         torch=row.parsed("torch", version_of),
         flavour=row.parsed("flavour", parse_flavour),
@@ -163,7 +173,7 @@ def read_stack(row: Table) -> Stack:
         architectures=sum(row.each("architectures", as_codes), ()),
         gpu_extra=row.text("gpu-extra", ""),
         cells={column: _read_cell(row, column) for column in COLUMNS},
-        evidence=row.choice("evidence", [level for level in EVIDENCE if level not in EARNED]),
+        evidence=row.choice("evidence", _ROW_LEVELS),
         source=row.text("source"),
         data=row.data,
     )

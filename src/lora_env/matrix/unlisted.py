@@ -1,4 +1,7 @@
-"""The facts that a lock carries because the matrix lacked them, so that every command judges it alike."""
+"""The facts that a lock made with `--allow-unlisted` carries about releases that the matrix lacks.
+
+With these facts, every later command judges the lock as `lock` did, without reading the wheels again.
+"""
 
 from __future__ import annotations
 
@@ -18,8 +21,10 @@ from lora_env.values import Struct, replace
 
 
 class Unlisted(Struct, frozen=True):
+    """The stack and the builds that were read from wheels for one lock."""
+
     data: Mapping[str, Any]
-    """As the lock has it."""
+    """The lock's `unlisted` table, exactly as it is written."""
     stack: Stack | None
     builds: tuple[Build, ...]
 
@@ -31,39 +36,40 @@ class Unlisted(Struct, frozen=True):
 
     @property
     def releases(self) -> dict[str, Version]:
-        own = {"torch": self.stack.build} if self.stack else {}
-        return own | {build.package: build.version for build in self.builds if build.package not in own}
+        """The version of each package that the matrix does not list."""
+        torch = {"torch": self.stack.build} if self.stack else {}
+        return torch | {build.package: build.version for build in self.builds if build.package not in torch}
 
-    def told_in(self, findings: list[Finding]) -> list[Finding]:
-        """One warning for all of it, in place of those that the listed cells give."""
+    def with_warning(self, findings: list[Finding]) -> list[Finding]:
+        """Return the findings with one warning about all unlisted releases in place of one for each."""
         releases = self.releases
         names = ", ".join(f"{name} {version}" for name, version in releases.items())
         message = f"the matrix does not list {names}, so only the wheels' own facts vouch for this"
         fix = "Run `lora-env check --run` after `sync`."
-        return [
-            *(
-                f
-                for f in findings
-                if not (f.id == finding_ids.UNVERIFIED and set(f.packages[:1]) & releases.keys())
-            ),
-            Finding(finding_ids.UNVERIFIED, "warning", tuple(releases), message, fix),
+        kept = [
+            finding
+            for finding in findings
+            if finding.id != finding_ids.UNVERIFIED or releases.keys().isdisjoint(finding.packages[:1])
         ]
+        return [*kept, Finding(finding_ids.UNVERIFIED, "warning", tuple(releases), message, fix)]
 
     def added_to(self, matrix: Matrix) -> Matrix:
-        """What the matrix has come to list since is believed over the lock."""
+        """Return the matrix with these facts added. Where it has since come to list a release, it wins."""
         stacks = [self.stack] if self.stack else []
         return matrix.with_facts(
-            builds=[build for build in self.builds if _lacks(matrix, build)],
+            builds=[build for build in self.builds if _adds_to_matrix(matrix, build)],
             stacks=[new for new in stacks if all(old.id != new.id for old in matrix.stacks(new.platform))],
         )
 
 
-def _lacks(matrix: Matrix, build: Build) -> bool:
+def _adds_to_matrix(matrix: Matrix, build: Build) -> bool:
+    """Return whether the matrix lacks this build, or lists it for fewer Python versions."""
     listed = matrix.builds(build.package).get(build.version, {}).get(build.platform)
     return listed is None or set(listed.pythons) < set(build.pythons)
 
 
 def read_unlisted(table: Table) -> Unlisted:
+    """Read the `unlisted` table of a lock."""
     table.only("stack", "build")
     builds = [read_build(row.text("package"), row, "package") for row in table.tables("build")]
     return Unlisted(
@@ -73,22 +79,25 @@ def read_unlisted(table: Table) -> Unlisted:
     )
 
 
-def unlisted_builds(matrix: Matrix, name: str, version: Version, platform: str) -> list[Build]:
-    """Those on which the verdict on a release rests: its platform's, or else the others that speak for it."""
+def _unlisted_builds(matrix: Matrix, name: str, version: Version, platform: str) -> list[Build]:
+    """Return the unlisted builds that the verdict on a release rests on.
+
+    That is the platform's own build. If the platform has none, the judge goes by the other platforms'.
+    """
     builds = matrix.builds(name).get(public(version), {})
     return [
         build for build in ([builds[platform]] if platform in builds else builds.values()) if build.unlisted
     ]
 
 
-def unlisted_in(
+def unlisted_facts(
     matrix: Matrix, versions: Mapping[str, Version], platform: str, stack: Stack | None
 ) -> Unlisted | None:
-    """What a lock of these versions has to carry."""
+    """Return the facts that a lock of these versions must carry, or None if the matrix lists them all."""
     builds: Iterable[Build] = (
         build
         for name in sorted(versions)
-        for build in unlisted_builds(matrix, name, versions[name], platform)
+        for build in _unlisted_builds(matrix, name, versions[name], platform)
     )
     data = {
         "stack": dict(stack.data) if stack and stack.unlisted else None,

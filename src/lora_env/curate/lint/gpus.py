@@ -8,7 +8,7 @@ from lora_env.curate.lint.backtracking import why_slow
 from lora_env.curate.lint.faults import CONTRADICTION, DUPLICATE, SLOW_PATTERN, Fault
 from lora_env.curate.lint.reading import Entry, Reading
 from lora_env.curate.lint.signatures import FASTER
-from lora_env.matrix.gpus import identity
+from lora_env.matrix.gpus import name_key
 
 
 def check_gpus(reading: Reading) -> Iterator[Fault]:
@@ -25,7 +25,7 @@ def check_gpus(reading: Reading) -> Iterator[Fault]:
         pci, arch = row.table.table("pci"), row.table.text("arch")
         cards = [("cards", name) for name in row.table.texts("cards")]
         cards += [("pci", name) for name in pci.data if name != arch and ("cards", name) not in cards]
-        claims = [(key, name, identity(name)) for key, name in cards]
+        claims = [(key, name, name_key(name)) for key, name in cards]
         claims += [
             ("pci", f"the id {device}", f"{vendors[row.place.path]}:{device.lower()}")
             for name in pci.data

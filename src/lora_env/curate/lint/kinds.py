@@ -66,7 +66,7 @@ def _signatures(files: Sequence[Table]) -> Reader:
         for name in own.data:
             own.text(name)
         cause = file.choice("cause", (signatures.NONE, signatures.UNKNOWN), "")
-        return [signatures._read(row, terms, cause) for row in file.tables("signature")]
+        return [signatures.read_signature(row, terms, cause) for row in file.tables("signature")]
 
     return read
 

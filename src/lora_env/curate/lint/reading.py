@@ -41,16 +41,17 @@ class Reading(Matrix):
         self.damaged: set[str] = set()
         """The kinds that lost a row or a file. What is missing from them proves nothing."""
         self._sound: dict[Path, Table] = {}
-        self.paths: dict[Path, Path] = {}
+        self.folder_of: dict[Path, Path] = {}
         """Each file, with its folder."""
         for kind in KINDS:
             self._read_kind(kind)
         self._find_strays()
 
-    def _files(self, *patterns: str) -> Iterator[Table]:
-        for folder in self.folders:
-            for pattern in patterns:
-                yield from (self._sound[p] for p in sorted(folder.glob(pattern)) if p in self._sound)
+    def paths(self, *patterns: str) -> Iterator[Path]:
+        return (path for path in super().paths(*patterns) if path in self._sound)
+
+    def read(self, path: Path) -> Table:
+        return self._sound[path]
 
     @cached_property
     def gpus(self) -> GpuTable:
@@ -78,7 +79,7 @@ class Reading(Matrix):
         files = []
         for folder in self.folders:
             for path in (path for pattern in kind.patterns for path in sorted(folder.glob(pattern))):
-                self.paths[path] = folder
+                self.folder_of[path] = folder
                 if not (kind.overlays or folder == self.folders[0] or is_whole(folder)):
                     problem, fix = (
                         "is read only from the shipped matrix",
@@ -137,7 +138,7 @@ class Reading(Matrix):
         for folder in self.reviewed:
             for path in sorted(folder.rglob("*.toml")):
                 hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
-                if path not in self.paths and not hidden:
+                if path not in self.folder_of and not hidden:
                     fix = f"Move it to one of {places}."
                     self.faults.append(Place(path).fault(UNREAD, "", "is never read", fix, "warning"))
 

@@ -34,8 +34,8 @@ def lint(folders: Sequence[Path]) -> Linted:
     """The faults of a whole matrix, or only of the folders that are laid over it, if there are any."""
     reading = Reading(folders)
     faults = [*reading.faults, *(fault for check in _CHECKS for fault in check(reading))]
-    own = [path for path, folder in reading.paths.items() if folder in reading.reviewed]
-    beneath = set(reading.paths) - set(own)
+    own = [path for path, folder in reading.folder_of.items() if folder in reading.reviewed]
+    beneath = set(reading.folder_of) - set(own)
     faults = [fault for fault in dict.fromkeys(faults) if fault.place.path not in beneath]
     faults.sort(key=lambda fault: (fault.place.path, fault.place.number))
     return Linted(len(own), faults, sorted(reading.damaged))

@@ -6,7 +6,7 @@ The verdicts are the judge's and the order is `Ranking`'s. This module only spar
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cache, cached_property
+from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
@@ -16,6 +16,7 @@ from lora_env.findings import errors_in
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge, driver_below
 from lora_env.matrix.load import Matrix
+from lora_env.matrix.lookup import BuildLookup
 from lora_env.matrix.stacks import PYPI, Stack
 from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.ranking import Ranking
@@ -30,7 +31,6 @@ EXTRAS = ("xformers", "bitsandbytes")
 """Asking for one of these often changes the stack, so each is a request of its own."""
 GAPS = " (gaps)"
 ZLUDA = "zluda"
-_SAME_FOR_A_SYSTEM = ("pypi_build", "flavour", "stack", "torch_pins")
 
 
 def asking(*names: str) -> dict[str, RootRequirement]:
@@ -47,15 +47,13 @@ class System:
         self.vendor = matrix.catalog.backends[backend].vendor
         os, arch = platform.split("-")
         self._target = Target(os=os, arch=arch, python="3.0", backend=backend)
-        plain = Judge(matrix, self._target)
-        self.stacks = sorted(plain.stacks, key=lambda stack: (stack.torch, stack.build), reverse=True)
-        self._lookups = {name: cache(getattr(plain, name)) for name in _SAME_FOR_A_SYSTEM}
+        self._lookup = BuildLookup(matrix, platform, backend, {})
+        self.stacks = sorted(self._lookup.stacks, key=lambda stack: (stack.torch, stack.build), reverse=True)
 
     def judge(self, gpus: Sequence[Gpu], python: str, driver: str | None = None) -> Judge:
         driver = driver if self.backend == "cuda" else None
-        judge = Judge(self.matrix, replace(self._target, gpus=tuple(gpus), python=python, driver=driver))
-        vars(judge).update(self._lookups)
-        return judge
+        target = replace(self._target, gpus=tuple(gpus), python=python, driver=driver)
+        return Judge(self.matrix, target, lookup=self._lookup)
 
     def drivers(self, gpu: Gpu) -> list[str]:
         """The versions at which the answer for this GPU can change, oldest first."""
