@@ -17,12 +17,12 @@ import stat
 import tarfile
 import zipfile
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import IO, Literal, NamedTuple, cast
 
 from lora_env.text import size_in_words
+from lora_env.values import Struct
 
 _IS_WINDOWS = os.name == "nt"
 _CHUNK_SIZE = 1 << 20
@@ -59,8 +59,7 @@ SOURCE_LIMITS = Limits(size=4 * 10**9, members=200_000)
 """The limits for a project's source, so that `lock` and `sync` accept the same archives."""
 
 
-@dataclass(frozen=True)
-class Member:
+class Member(Struct, frozen=True):
     """A file, folder or link in an archive, whose path cannot lead out of the folder it is unpacked in."""
 
     parts: tuple[str, ...]

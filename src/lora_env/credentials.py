@@ -1,4 +1,4 @@
-"""Keeping credentials out of locks, the cache and messages, wherever in an address they stand."""
+"""Keeping credentials out of locks, the cache and messages, wherever in an address they appear."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ import os
 import re
 from urllib.parse import quote
 
-# Most runs need none of these patterns, so `re` compiles each when it is used.
+# These patterns are left uncompiled, because most runs need none of them.
 _SECRET_NAME = r"(?i)token|key|secret|pass|auth|cred|sig|(^|_)pat($|_)"
 _VARIABLE = r"\$\{(\w+)\}"
-# Up to the host; or, after `user:` and anything but a port, a password that holds a slash.
+# A login is all before the last `@` in front of the host. A password may also hold a slash, which is
+# recognised by `user:` being followed by something other than a port.
 _LOGIN = r"(ssh)?://([^/\s]*|[^/\s:@\[]+:(?!\d+/|\$\{\w+\}/)[^\s@]*@?[^\s/]*)@"
 _TOKEN = r"(?=.*\d)(?=.*[G-Zg-z])[\w-]{20,}"
 """What a token looks like, whatever its variable is named. A commit's id does not."""
@@ -20,51 +21,63 @@ _secrets: dict[str, str] = {}
 
 
 def expanded(text: str) -> str:
-    """With each `${NAME}` filled in. Raises KeyError for one that is not set.
+    """Return `text` with each `${NAME}` filled in from the environment.
 
-    A missing credential is no error yet: a lock can be checked without it, and netrc may have it.
+    Values that look like secrets are remembered, so that `redacted` can take them out again. Raise KeyError
+    for a variable that is not set, unless it is a credential: a lock can be checked without that, and netrc
+    may supply it.
     """
 
-    def value(found: re.Match[str]) -> str:
-        is_secret = re.search(_SECRET_NAME, found[1])
-        if found[1] not in os.environ and is_secret:
-            return found[0]
-        filled = os.environ[found[1]]
+    def fill_variable(match: re.Match[str]) -> str:
+        is_secret = re.search(_SECRET_NAME, match[1])
+        if match[1] not in os.environ and is_secret:
+            return match[0]
+        filled = os.environ[match[1]]
         if (is_secret and len(filled) >= _SHORTEST_SECRET) or (
             "://" in text and re.fullmatch(_TOKEN, filled)
         ):
-            _secrets[filled] = found[0]
+            _secrets[filled] = match[0]
         return filled
 
-    def login(found: re.Match[str]) -> str:
-        """A password may hold characters that would end the address."""
-        if not all(name in os.environ for name in re.findall(_VARIABLE, found[2])):
-            return f"{found[1] or ''}://"
-        filled = re.sub(_VARIABLE, lambda variable: os.environ[variable[1]], found[2])
-        return f"{found[1] or ''}://{quote(filled, safe=':%')}@"
+    def fill_login(match: re.Match[str]) -> str:
+        """Fill in and quote a login, since a password may hold characters that would end the address."""
+        if not all(name in os.environ for name in re.findall(_VARIABLE, match[2])):
+            return f"{match[1] or ''}://"
+        filled = re.sub(_VARIABLE, lambda variable: os.environ[variable[1]], match[2])
+        return f"{match[1] or ''}://{quote(filled, safe=':%')}@"
 
-    return re.sub(_VARIABLE, value, re.sub(_LOGIN, login, text)) if "${" in text or "://" in text else text
-
-
-def _without_login(found: re.Match[str]) -> str:
-    """`git@` in an SSH address is part of the address."""
-    return found[0] if found[1] and ":" not in found[2] else f"{found[1] or ''}://"
+    if "${" not in text and "://" not in text:
+        return text
+    return re.sub(_VARIABLE, fill_variable, re.sub(_LOGIN, fill_login, text))
 
 
-def _without_value(found: re.Match[str]) -> str:
-    return f"{found[1]}=hidden" if re.search(_SECRET_NAME, found[1]) else found[0]
+def _strip_login(match: re.Match[str]) -> str:
+    """Drop a matched login, except for a bare SSH user such as `git@`, which is part of the address."""
+    return match[0] if match[1] and ":" not in match[2] else f"{match[1] or ''}://"
+
+
+def _hide_secret_value(match: re.Match[str]) -> str:
+    return f"{match[1]}=hidden" if re.search(_SECRET_NAME, match[1]) else match[0]
 
 
 def redacted(text: str) -> str:
-    """As it may be written down or shown."""
+    """Return `text` fit to be shown or saved, without logins, secret query values or expanded secrets."""
     if "://" in text:
-        text = re.sub(_LOGIN, _without_login, text)
-        text = re.sub(r"(?<=[?&])([\w.-]+)=[^&#\s\"'\\]+", _without_value, text)
-    for value, name in list(_secrets.items()):
-        text = text.replace(value, name)
+        text = re.sub(_LOGIN, _strip_login, text)
+        text = re.sub(r"(?<=[?&])([\w.-]+)=[^&#\s\"'\\]+", _hide_secret_value, text)
+    for secret, placeholder in list(_secrets.items()):
+        text = text.replace(secret, placeholder)
     return text
 
 
+def without_login(url: str) -> str:
+    """Return a URL without its `user:password@`, and otherwise fit for a request.
+
+    This is for an address that has to keep working. Text that is shown or saved goes through `redacted`.
+    """
+    return re.sub(r"(?<=://)[^/\s]*@", "", url)
+
+
 def with_scheme_forgotten(address: str) -> str:
-    """For a message about what is no URL, but may have been meant as one."""
+    """Redact text that was meant as a URL but may lack its scheme, such as `user:password@host/path`."""
     return re.sub(_WITHOUT_SCHEME, "", redacted(address))

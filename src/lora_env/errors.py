@@ -1,4 +1,4 @@
-"""The three ways in which a command fails, each with its exit code."""
+"""The three ways in which a command can fail, each with its own exit code."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ from lora_env.findings import Finding
 
 
 class LoraEnvError(Exception):
-    """A failure that the user is told about in words, never by a traceback."""
+    """A failure that is reported to the user as findings, never as a traceback.
+
+    `details` are further lines to show with the findings, such as the end of another program's output.
+    """
 
     exit_code: int
 
@@ -21,13 +24,13 @@ class LoraEnvError(Exception):
 
 
 class Refusal(LoraEnvError):
-    """The answer is no: drift, no solution, a stale lock."""
+    """The command worked and its answer is no, as with a drifted venv, no solution or a stale lock."""
 
     exit_code = 1
 
 
 class UsageError(LoraEnvError):
-    """Bad usage or unreadable input."""
+    """The command line is wrong, or an input cannot be read."""
 
     exit_code = 2
 
@@ -36,7 +39,7 @@ class UsageError(LoraEnvError):
 
 
 class OutsideError(LoraEnvError):
-    """The network, the disk or uv failed."""
+    """Something outside lora-env failed, such as the network, the disk or uv."""
 
     exit_code = 3
 

@@ -1,4 +1,4 @@
-"""Text files as people save them, and writes that never leave half a file."""
+"""Reading text files as people save them, writing files in one step, and finding lora-env's own folders."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import contextlib
 import os
 from functools import cache
 from pathlib import Path
-from typing import BinaryIO
+from urllib.parse import urlsplit
 
 from lora_env import finding_ids
 from lora_env.errors import UsageError
@@ -23,14 +23,13 @@ _BOMS = (
 
 
 LARGEST_TEXT = 32 << 20
-_BUFFER = 120 << 10
 
 
 def read_text(path: Path) -> str:
+    """Return a file's text as `decode` reads it. Raise UsageError if the file is unreadable or too large."""
     try:
         with path.open("rb") as file:
-            data = file.read(1 << 20)
-            data += file.read(LARGEST_TEXT) if len(data) == 1 << 20 else b""
+            data = file.read(LARGEST_TEXT + 1)
     except OSError as error:
         reason = "it is a folder" if path.is_dir() else error.strerror
         raise UsageError(f"cannot read {path}: {reason}", "Check the path.") from None
@@ -60,15 +59,17 @@ def decode(data: bytes) -> str:
 
 
 def write_atomically(path: Path, data: bytes | list[bytes], *, is_new: bool = False) -> None:
-    """Replace `path` in one step. This also leaves any hard link to the old file alone.
+    """Write a file in one step, creating its folder, so that no reader ever sees half of it.
 
-    With `is_new`, raises FileExistsError if another process has taken the name.
+    Any hard link to the old file keeps the old content. With `is_new`, raise FileExistsError instead of
+    replacing a file, as when another process has taken the name.
     """
     temporary = path.with_name(f".{os.urandom(16).hex()}.tmp")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
-        with _created(temporary) as file:
+        with temporary.open("wb") as file:
             file.writelines([data] if isinstance(data, bytes) else data)
-        if not (is_new and _linked(temporary, path)):
+        if not (is_new and _try_hard_link(temporary, path)):
             temporary.replace(path)
             return
     except BaseException:
@@ -78,17 +79,8 @@ def write_atomically(path: Path, data: bytes | list[bytes], *, is_new: bool = Fa
     temporary.unlink(missing_ok=True)
 
 
-def _created(path: Path) -> BinaryIO:
-    """With few system calls, since at each a thread may have to wait for its turn again."""
-    try:
-        return path.open("wb", buffering=_BUFFER)
-    except (FileNotFoundError, NotADirectoryError):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        return path.open("wb", buffering=_BUFFER)
-
-
-def _linked(source: Path, path: Path) -> bool:
-    """False if this file system has no hard links."""
+def _try_hard_link(source: Path, path: Path) -> bool:
+    """Link `path` to `source`, which fails if `path` exists. Return False if there are no hard links here."""
     try:
         os.link(source, path)
     except OSError:
@@ -99,7 +91,7 @@ def _linked(source: Path, path: Path) -> bool:
 
 
 def relative_to(path: Path, base: Path) -> str:
-    """`path` from `base` with forward slashes, or whole if it is on another drive."""
+    """Return `path` relative to `base` with forward slashes, or whole if it is on another drive."""
     try:
         return Path(os.path.relpath(path, base)).as_posix()
     except ValueError:
@@ -113,11 +105,10 @@ def display_path(path: Path) -> str:
 
 
 def path_of(url: str) -> Path | None:
-    """The path that a `file:` URL stands for."""
+    """Return the path that a `file:` URL stands for, or None for any other URL."""
     if not url.startswith("file:"):
         return None
-    from urllib.parse import urlsplit
-    from urllib.request import url2pathname
+    from urllib.request import url2pathname  # Slow to import, and few runs meet a `file:` URL.
 
     parts = urlsplit(url)
     host = f"//{parts.netloc}" if parts.netloc not in ("", "localhost") else ""
@@ -126,15 +117,16 @@ def path_of(url: str) -> Path | None:
 
 @cache
 def shipped(name: str) -> Path:
-    """The `matrices` or `lockfiles` folder: at the top of a checkout, else inside the installed package."""
+    """Return the `matrices` or `lockfiles` folder, from inside the package or from the top of a checkout."""
     package = Path(__file__).resolve().parent
     installed = package / "data" / name
     return installed if installed.is_dir() else package.parent.parent / name
 
 
 def cache_dir() -> Path:
+    """Return lora-env's cache folder: LORA_ENV_CACHE_DIR, or else the system's usual place."""
     if chosen := os.environ.get("LORA_ENV_CACHE_DIR"):
         return Path(chosen).expanduser().absolute()
-    import platformdirs
+    import platformdirs  # Not needed when the folder is named.
 
     return platformdirs.user_cache_path("lora-env", appauthor=False)

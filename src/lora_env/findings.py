@@ -1,4 +1,4 @@
-"""One verdict about a set of packages, a lock or a machine."""
+"""Findings, the form in which every error, warning and note reaches the user."""
 
 from __future__ import annotations
 
@@ -13,7 +13,11 @@ Severity = Literal["error", "warning", "note"]
 
 @dataclass(frozen=True)
 class Finding:
-    """A dataclass, since `api` hands it out and imports only the standard library."""
+    """One thing that lora-env has to say about packages, a lock or a machine, with advice on fixing it.
+
+    This is a dataclass rather than a struct, because `api` hands it out and imports only the standard
+    library.
+    """
 
     id: FindingId
     severity: Severity
@@ -24,6 +28,7 @@ class Finding:
     __replace__ = replace
 
     def as_json(self) -> dict[str, object]:
+        """Return the finding as `--json` prints it."""
         return {
             "id": self.id,
             "severity": self.severity,
@@ -34,4 +39,5 @@ class Finding:
 
 
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
+    """Return the findings that are errors, leaving out warnings and notes."""
     return [finding for finding in findings if finding.severity == "error"]

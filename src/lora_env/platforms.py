@@ -1,4 +1,4 @@
-"""Wheel tags and environment markers of a target. Nothing here looks at the host."""
+"""The wheel tags and environment markers of a target. Nothing here looks at the machine that runs it."""
 
 from __future__ import annotations
 
@@ -12,43 +12,43 @@ from packaging.markers import Marker
 from lora_env.target import Target, numbers
 
 BASELINE_GLIBC = 28
-"""torch's own wheels need glibc 2.28, so a lock asks for no more unless a package leaves no choice."""
+"""The minor version of glibc 2 that a lock assumes, because torch's own wheels need 2.28.
+
+A lock asks for a newer glibc only if a package leaves no choice.
+"""
 NEWEST_GLIBC = 39
 MACOS = (14, 0)
+"""The version of macOS that a lock assumes."""
 _MOST_TAGS = 1000
 _OLD_MANYLINUX = {17: "manylinux2014", 12: "manylinux2010", 5: "manylinux1"}
 
 
+def tags_of(wheel_name: str) -> frozenset[str]:
+    """Return a wheel's tags as text such as `cp311-cp311-win_amd64`, or none if its name is malformed."""
+    parts = wheel_name[:-4].split("-")
+    return _expand_tags(*parts[-3:]) if len(parts) >= 3 else frozenset()
+
+
 @cache
-def _tags(pythons: str, abis: str, platforms: str) -> frozenset[str]:
+def _expand_tags(pythons: str, abis: str, platforms: str) -> frozenset[str]:
+    """Expand dotted sets such as `py2.py3` into tags. Unlike packaging's parser, this has a limit."""
     parts = (part.lower().split(".") for part in (pythons, abis, platforms))
     return frozenset(map("-".join, itertools.islice(itertools.product(*parts), _MOST_TAGS)))
 
 
-def tags_of(wheel_name: str) -> frozenset[str]:
-    """As `cp311-cp311-win_amd64`. Text compares many times faster than packaging's tags."""
-    parts = wheel_name[:-4].split("-")
-    return _tags(*parts[-3:]) if len(parts) >= 3 else frozenset()
-
-
 class Ranks(dict[str, int]):
-    """The tags that can be installed; lower is better."""
-
-    def __init__(self, ranks: dict[str, int], platforms: list[str]) -> None:
-        super().__init__(ranks)
-        platforms = [*platforms, "any"]
-        self._may_fit = cache(
-            lambda end: end.endswith(".whl") and not set(end.lower().split(".")).isdisjoint(platforms)
-        )
+    """The rank of each wheel tag that a target can install. A lower rank is a better match."""
 
     def of(self, name: str) -> int | None:
-        """The best among a wheel's tags. None if it has none of them, or is no wheel."""
-        if not self._may_fit(name.rpartition("-")[2]):
+        """Return the best rank among a wheel's tags, or None if the file is not an installable wheel."""
+        if not name.endswith(".whl"):
             return None
-        return min(map(self.__getitem__, self.keys() & tags_of(name)), default=None)
+        ranks = [self[tag] for tag in tags_of(name) if tag in self]
+        return min(ranks) if ranks else None
 
 
 def _platform_tags(platform: str) -> Iterator[str]:
+    """Yield the platform tags that every machine of this platform supports, best first."""
     os, arch = platform.split("-")
     if os == "windows":
         yield "win_amd64"
@@ -62,36 +62,35 @@ def _platform_tags(platform: str) -> Iterator[str]:
         yield f"linux_{arch}"
 
 
-def _ranked(python: str, platforms: list[str]) -> Ranks:
+def _rank_tags(python: str, platforms: list[str]) -> Ranks:
     version = numbers(python)
     name = "cp" + python.replace(".", "")
     ordered = [
         *tags.cpython_tags(version, [name], platforms),
         *tags.compatible_tags(version, name, platforms),
     ]
-    return Ranks({str(tag): rank for rank, tag in reversed(list(enumerate(ordered)))}, platforms)
+    return Ranks({str(tag): rank for rank, tag in reversed(list(enumerate(ordered)))})
 
 
 @cache
 def tag_ranks(platform: str, python: str) -> Ranks:
-    """The tags that every machine of this kind can install; lower is better."""
-    return _ranked(python, list(_platform_tags(platform)))
+    """Return the tags that every machine with this platform and Python can install."""
+    return _rank_tags(python, list(_platform_tags(platform)))
 
 
 @cache
 def newer_glibc_ranks(platform: str, python: str) -> Ranks:
-    """Tags that only newer Linux distributions can install, the least demanding first."""
+    """Return the tags of wheels for newer Linux distributions, with the least demanding ranked best."""
     os, arch = platform.split("-")
     minors = range(BASELINE_GLIBC + 1, NEWEST_GLIBC + 1)
     return (
-        _ranked(python, [f"manylinux_2_{minor}_{arch}" for minor in minors])
-        if os == "linux"
-        else Ranks({}, [])
+        _rank_tags(python, [f"manylinux_2_{minor}_{arch}" for minor in minors]) if os == "linux" else Ranks()
     )
 
 
 @cache
 def marker_environment(platform: str, python: str) -> dict[str, str]:
+    """Return the values of the PEP 508 marker variables for a platform and a minor version of Python."""
     os, arch = platform.split("-")
     system, sys_platform = {
         "linux": ("Linux", "linux"),
@@ -114,11 +113,12 @@ def marker_environment(platform: str, python: str) -> dict[str, str]:
 
 
 def applies(marker: Marker | None, target: Target, extra: str = "") -> bool:
+    """Return whether a requirement with this marker applies to the target, given the requested `extra`."""
     return marker is None or holds_on(marker, target.platform, target.python, extra)
 
 
 def holds_on(marker: Marker | None, platform: str, python: str, extra: str = "") -> bool:
-    """A marker that cannot be evaluated does not."""
+    """Return whether a marker is true for a platform and Python. One that cannot be evaluated is false."""
     if marker is None:
         return True
     try:

@@ -10,30 +10,37 @@ BACKENDS = ("cuda", "rocm", "zluda", "xpu", "mps", "cpu")
 
 
 class Gpu(Struct, frozen=True):
+    """A model of graphics card."""
+
     name: str
     vendor: str
-    """`nvidia`, `amd`, `intel` or `apple`."""
+    """One of `nvidia`, `amd`, `intel` or `apple`."""
     arch: str
-    """As its vendor's compiler writes it: `sm_89`, `gfx1100`, `bmg`, `apple-silicon`."""
+    """The architecture as its vendor's compiler writes it: `sm_89`, `gfx1100`, `bmg`, `apple-silicon`."""
 
 
 class Target(Struct, frozen=True, kw_only=True):
+    """A complete description of the machine that a lock is for: its system, Python, backend and GPUs."""
+
     os: str
     arch: str
     python: str
-    """Major and minor: `3.11`."""
+    """The major and minor version, such as `3.11`."""
     backend: str
     gpus: tuple[Gpu, ...] = ()
     driver: str | None = None
+    """The version of the GPU driver, if it is known."""
     zluda: str | None = None
     """The ZLUDA release, where one is pinned."""
 
     @property
     def platform(self) -> str:
+        """The system and the CPU in one word, such as `linux-x86_64`."""
         return f"{self.os}-{self.arch}"
 
     @property
     def gpu_names(self) -> str:
+        """The names of the GPUs for a message, as in `A, B and C`."""
         names = [gpu.name for gpu in self.gpus]
         return " and ".join(filter(None, (", ".join(names[:-1]), *names[-1:])))
 
@@ -43,7 +50,7 @@ class Target(Struct, frozen=True, kw_only=True):
 
 
 class TargetSpec(Struct, frozen=True, kw_only=True):
-    """A target as far as the user has described it."""
+    """A target as far as the user has described it. An empty field has not been given."""
 
     gpus: tuple[str, ...] = ()
     backend: str = ""
@@ -54,7 +61,11 @@ class TargetSpec(Struct, frozen=True, kw_only=True):
     zluda: str = ""
 
     def with_defaults(self, other: TargetSpec) -> TargetSpec:
-        """This wish, completed from `other`, whose backend and driver count only for its own GPUs."""
+        """Return this spec with its empty fields filled from `other`.
+
+        The backend, driver and ZLUDA release of `other` belong to its GPUs, so they are not taken if this
+        spec names different GPUs. A spec for the CPU takes nothing about GPUs.
+        """
         if self.gpus and other.gpus and self.gpus != other.gpus:
             other = replace(other, backend="", driver="", zluda="")
         if self.backend == "cpu":
@@ -63,7 +74,7 @@ class TargetSpec(Struct, frozen=True, kw_only=True):
 
 
 def normalise_arch(os: str, arch: str) -> str:
-    """One spelling per CPU: `AMD64` is `x86_64`, and ARM is `arm64` on macOS but `aarch64` elsewhere."""
+    """Return our spelling of a CPU: `AMD64` is `x86_64`, and ARM is `arm64` on macOS and else `aarch64`."""
     arch = arch.lower()
     if arch in ("amd64", "x64", "x86-64"):
         return "x86_64"
@@ -73,5 +84,5 @@ def normalise_arch(os: str, arch: str) -> str:
 
 
 def numbers(dotted: str) -> tuple[int, ...]:
-    """`535.104.05` as `(535, 104, 5)`, so that drivers and Pythons compare as numbers."""
+    """Return `535.104.05` as `(535, 104, 5)`, so that drivers and Pythons compare as numbers."""
     return tuple(int(part) for part in dotted.split("."))

@@ -1,38 +1,44 @@
-"""Text on its way to a terminal or a file."""
+"""Formatting text for a terminal or a file."""
 
 from __future__ import annotations
 
 import re
 
+from lora_env.credentials import redacted, without_login
 
-def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/\s]*@", "", text)
+without_credentials = without_login
 
 
 def last_lines(output: str) -> list[str]:
-    """The end of what a failed program printed, fit to be shown."""
-    return without_credentials(output).splitlines()[-15:]
+    """Return the last lines of a failed program's output, with credentials taken out."""
+    return redacted(output).splitlines()[-15:]
 
 
 def printable(text: str) -> str:
-    """With control characters spelled out, so that a stranger's text cannot drive the terminal."""
+    """Return `text` with control characters spelled out, so that it cannot drive a terminal."""
     return re.sub(
-        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda found: repr(found[0])[1:-1], text
+        r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]", lambda match: repr(match[0])[1:-1], text
     )
 
 
 def size_in_words(size: int) -> str:
+    """Return a number of bytes as text such as `2.4 GB`, `35 MB` or `120 kB`."""
     if size >= 10**9:
         return f"{size / 10**9:.1f} GB"
     return f"{size / 10**6:.0f} MB" if size >= 10**6 else f"{size / 10**3:.0f} kB"
 
 
 def counted(number: int, noun: str) -> str:
+    """Return a number with its noun, as in `1 package` or `2 packages`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"
 
 
 def as_command(arguments: list[str]) -> str:
-    """For a person to paste. Double quotes are the ones that cmd, PowerShell and POSIX shells share."""
+    """Return a command line for a person to paste.
+
+    Double quotes are used, since cmd, PowerShell and POSIX shells all understand them. A word that a shell
+    would expand inside double quotes gets single quotes.
+    """
 
     def quoted(word: str) -> str:
         if re.fullmatch(r"[\w./:=+-]+", word):

@@ -1,4 +1,4 @@
-"""The uv program that is installed beside this package."""
+"""Running the uv program that is installed beside this package."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lora_env import full_disk
 from lora_env.errors import OutsideError
 from lora_env.text import as_command
 
-# Each of these would aim uv at another environment, or change which packages a lock installs.
+# Each of these would point uv at another environment, or change which packages a lock installs.
 _NOT_INHERITED = (
     "CONDA_PREFIX",
     "UV_BUILD_CONSTRAINT",
@@ -29,19 +29,20 @@ _NOT_INHERITED = (
 
 
 quiet = False
-"""Set for `--quiet`."""
+"""Whether `show` hides uv's progress. The command line sets this for `--quiet`."""
 
 
 def _command(arguments: Sequence[str | Path]) -> list[str]:
-    import logging
+    """Return the command line that runs uv with these arguments, and log it."""
+    import logging  # Slow to import, and many commands never run uv.
 
     logging.getLogger(__name__).info("Running uv %s", as_command([*map(str, arguments)]))
-    return [_program(), *map(str, arguments)]
+    return [_find_program(), *map(str, arguments)]
 
 
-def _program() -> str:
+def _find_program() -> str:
     try:
-        from uv import find_uv_bin
+        from uv import find_uv_bin  # Imported here, so that a broken install gets a message.
 
         return find_uv_bin()
     except (ImportError, FileNotFoundError):
@@ -49,6 +50,7 @@ def _program() -> str:
 
 
 def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
+    """Return uv's environment: ours, less the variables that would mislead uv, plus `extra`."""
     inherited = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
     if cache := inherited.get("UV_CACHE_DIR"):
         inherited["UV_CACHE_DIR"] = str(Path(cache).absolute())  # uv runs in a scratch folder.
@@ -59,8 +61,11 @@ def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
 def capture(
     *arguments: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None
 ) -> subprocess.CompletedProcess[str]:
-    """Run uv quietly and return what it printed. A full disk is raised, since no retry would get further."""
-    done = subprocess.run(
+    """Run uv and return its exit code and output. Raise OutsideError if a disk filled up.
+
+    A full disk is singled out because no retry or fallback would get further.
+    """
+    result = subprocess.run(
         _command(arguments),
         input="",
         capture_output=True,
@@ -70,22 +75,23 @@ def capture(
         env=_environment({"NO_COLOR": "1", **(env or {})}),
         check=False,
     )
-    if done.returncode and full_disk.is_said_in(done.stderr):
-        raise full_disk.error("uv", done.stderr)
-    return done
+    if result.returncode and full_disk.is_said_in(result.stderr):
+        raise full_disk.error("uv", result.stderr)
+    return result
 
 
 def show(
     *arguments: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None, bars: bool = True
 ) -> bool:
-    """Run uv with its output on standard error, and say whether it succeeded.
+    """Run uv with its output on standard error, and return whether it succeeded.
 
-    A full disk is raised, unless uv has a terminal to itself for its progress `bars`.
+    Raise OutsideError if a disk filled up. That goes unnoticed when uv writes straight to a terminal, which
+    it does with `bars` in order to draw its progress bars.
     """
     sys.stderr.flush()
     command = _command(["--quiet", *arguments] if quiet else arguments)
     output = 2 if bars and not quiet and os.isatty(2) else subprocess.PIPE
-    is_full = False
+    is_disk_full = False
     with subprocess.Popen(
         command,
         stdin=subprocess.DEVNULL,
@@ -98,16 +104,17 @@ def show(
     ) as process:
         try:
             for line in process.stdout or ():
-                is_full = is_full or full_disk.is_said_in(line)
+                is_disk_full = is_disk_full or full_disk.is_said_in(line)
                 print(line, end="", file=sys.stderr, flush=True)
             process.wait()
         except BaseException:
             process.kill()
             raise
-    if process.returncode and is_full:
+    if process.returncode and is_disk_full:
         raise full_disk.error("uv")
     return process.returncode == 0
 
 
 def venv_python(venv: Path) -> Path:
+    """Return the path of a venv's interpreter on this system."""
     return venv / "Scripts" / "python.exe" if os.name == "nt" else venv / "bin" / "python"

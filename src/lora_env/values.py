@@ -1,6 +1,7 @@
-"""Plain values are msgspec's structs: making a dataclass costs a millisecond at every start.
+"""The base class and helpers for plain values, which are msgspec's structs.
 
-A struct that has a `cached_property` needs `dict=True`.
+Defining a dataclass costs a millisecond at every start, and defining a struct next to nothing. A struct that
+has a `cached_property` needs `dict=True`.
 """
 
 from __future__ import annotations
@@ -17,5 +18,5 @@ if TYPE_CHECKING:
 else:
 
     def replace(value, /, **changes):
-        """`copy.replace` of Python 3.13."""
+        """Return a copy of `value` with some fields changed, like `copy.replace` of Python 3.13."""
         return value.__replace__(**changes)

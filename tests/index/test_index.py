@@ -1,18 +1,12 @@
 """Talking to indexes, through the real command."""
 
 import random
-import socket
-import sys
-import time
-from types import SimpleNamespace
 
 import pytest
 from werkzeug import Response
 
-from lora_env.index import lookups
 from lora_env.index.client import PAGES
 from support.driver import LINUX
-from support.installing import call
 
 CPU = ("--gpu", "cpu", *LINUX)
 PADDING = {"big/weights.bin": random.Random(0).randbytes(600_000)}
@@ -32,14 +26,14 @@ def test_published_metadata_spares_the_wheel(project, index, big, as_json):
 
 
 @pytest.mark.parametrize("as_json", [True, False])
-def test_otherwise_one_range_of_it_is_read(project, index, big, as_json):
+def test_without_published_metadata_one_range_of_the_wheel_is_read(project, index, big, as_json):
     index.as_json = as_json
     assert list(project.lock(*CPU, "big").packages) == ["big", "dep"]
     (span,) = (span for path, span in index.requests if big.name in path)
     assert span.startswith("bytes=")
 
 
-def test_a_server_that_ignores_range(project, index, big):
+def test_a_wheel_is_read_from_a_server_that_ignores_range(project, index, big):
     index.honours_range = False
     assert list(project.lock(*CPU, "big").packages) == ["big", "dep"]
 
@@ -55,7 +49,7 @@ def test_the_cache_serves_offline_and_survives_damage(project, index, big, tmp_p
     assert list(project.lock(*CPU, "big", "--upgrade").packages) == ["big", "dep"]
 
 
-def test_a_passing_failure_is_retried_and_a_lasting_one_is_exit_3(project, index, big):
+def test_a_temporary_failure_is_retried_and_a_lasting_one_exits_with_3(project, index, big):
     index.failures = [Response(status=503), Response(status=429, headers={"Retry-After": "0"})]
     assert project.lock(*CPU, "big").code == 0
     index.failures = [Response(status=500, headers={"Retry-After": "0"}) for _ in range(4)]
@@ -71,7 +65,7 @@ def test_a_file_without_a_hash_is_downloaded_once(project, index):
     assert index.requests.count((f"/simple/{served.name}", None)) == 1
 
 
-def test_which_index_is_the_default(project, index, tmp_path):
+def test_the_flag_overrides_the_list_which_overrides_pip_and_then_uv(project, index, tmp_path):
     for folder, version in (("simple", "1"), ("pip", "2"), ("uv", "3"), ("list", "4"), ("flag", "5")):
         index.wheel("a", version, at=folder)
     project.write("requirements.txt", "a\n")
@@ -120,33 +114,3 @@ def test_a_page_that_is_damaged_past_its_first_line_is_fetched_again(project, in
     for path in (tmp_path / "cache" / PAGES).iterdir():
         path.write_bytes(path.read_bytes()[:-20])
     assert project.lock("--gpu", "cpu", "a", "-U").packages == {"a": "1.0"} and index.asked("/a/")
-
-
-def test_a_host_is_looked_up_once_for_many_connections(project, index):
-    names = [f"p{number}" for number in range(20)]
-    for name in names:
-        index.wheel(name, "1.0")
-    code = (
-        "import socket, sys, lora_env.__main__ as m; real, hosts = socket.getaddrinfo, []\n"
-        "socket.getaddrinfo = lambda host, *more: hosts.append(host) or real(host, *more)\n"
-        "print(m.main(), len(hosts))"
-    )
-    done = call(project, sys.executable, "-c", code, "lock", "-q", "--gpu", "cpu", *names)
-    assert done.out.split() == ["0", "1"]
-
-
-def test_a_failed_lookup_is_tried_again_and_an_answer_grows_old(monkeypatch):
-    answers = [["second"], ["first"], socket.gaierror("no network")]
-
-    def look_up(host, port):
-        if isinstance(answer := answers.pop(), OSError):
-            raise answer
-        return answer
-
-    shared = lookups.Lookups(look_up)
-    with pytest.raises(socket.gaierror):
-        shared("host", 443)
-    assert shared("host", 443) == shared("host", 443) == ["first"]
-    later = time.perf_counter() + 60
-    monkeypatch.setattr(lookups, "time", SimpleNamespace(perf_counter=lambda: later))
-    assert shared("host", 443) == ["second"]

@@ -1,6 +1,5 @@
-"""`--matrix URL#sha256=HASH`."""
+"""A matrix given as an archive, with `--matrix URL#sha256=HASH`."""
 
-import gzip
 import hashlib
 import io
 import subprocess
@@ -25,7 +24,7 @@ def zipped(files):
 
 
 def tarred(files):
-    """Text stands for the target of a link."""
+    """Return a .tar.gz of `files`, in which bytes are a file's content and text is a link's target."""
     buffer = io.BytesIO()
     with tarfile.open(fileobj=buffer, mode="w:gz", compresslevel=1) as archive:
         for name, content in files.items():
@@ -48,7 +47,7 @@ def publish(host, data, **response):
     return f"{host.url_for('/matrix')}#sha256={hashlib.sha256(data).hexdigest()}"
 
 
-def ask(project, *arguments):
+def query_gpu(project, *arguments):
     return project.run("matrix", "gpus", "--gpu", "Ours 1", "--os", "macos", "--json", *arguments)
 
 
@@ -59,15 +58,15 @@ def test_an_archive_is_laid_over_the_shipped_matrix(project, host, pack, inside)
         {"repository-1a2b/pyproject.toml": b"", "repository-1a2b/run.py": b""} if "repo" in inside else {}
     )
     address = publish(host, pack({f"{inside}gpus/ours.toml": CARD, **others}))
-    assert ask(project, "--matrix", address).json["gpus"][0]["architecture"] == "sm_89"
+    assert query_gpu(project, "--matrix", address).json["gpus"][0]["architecture"] == "sm_89"
     (folder,) = [path for path in (project.root.parent / "cache/matrices").iterdir() if path.is_dir()]
     assert {path.name for path in folder.rglob("*.*")} == {"ours.toml", "unpacked.sha256"}
 
 
-def test_once_cached_it_needs_no_network_and_none_of_its_libraries(project, host):
+def test_a_cached_archive_needs_neither_the_network_nor_httpx(project, host):
     address = publish(host, tarred({"gpus/ours.toml": CARD}), headers={"Content-Encoding": "gzip"})
     project.write("lora-env.toml", f'matrix = ["{address}"]\n')
-    assert ask(project).code == 0
+    assert query_gpu(project).code == 0
     code = (
         "from lora_env.cli.main import main; import sys; sys.exit(main(['detect']) or 'httpx' in sys.modules)"
     )
@@ -80,25 +79,25 @@ def test_once_cached_it_needs_no_network_and_none_of_its_libraries(project, host
 
 def test_a_cached_copy_that_was_edited_is_fetched_again(project, host):
     address = publish(host, zipped({"gpus/ours.toml": CARD}))
-    ask(project, "--matrix", address)
+    query_gpu(project, "--matrix", address)
     (cached,) = project.root.parent.glob("cache/matrices/*/gpus/ours.toml")
     cached.write_bytes(CARD.replace(b"sm_89", b"sm_86"))
-    assert ask(project, "--matrix", address).json["gpus"][0]["architecture"] == "sm_89"
+    assert query_gpu(project, "--matrix", address).json["gpus"][0]["architecture"] == "sm_89"
 
 
 def test_the_hash_is_required_and_checked(project, host):
     url = publish(host, zipped({"gpus/ours.toml": CARD})).partition("#")[0]
-    result = ask(project, "--matrix", url)
+    result = query_gpu(project, "--matrix", url)
     assert (result.code, host.log) == (2, [])
     assert "#sha256=" in result.out
-    result = ask(project, "--matrix", f"{url.replace('://', '://me:secret@')}#sha256={'0' * 64}")
+    result = query_gpu(project, "--matrix", f"{url.replace('://', '://me:secret@')}#sha256={'0' * 64}")
     assert (result.code, result.ids()) == (1, {"hash-mismatch"})
     assert "secret" not in result.out
     assert not (project.root.parent / "cache/matrices").exists()
 
 
 def test_a_missing_archive_is_an_outside_failure(project, host):
-    result = ask(project, "--matrix", publish(host, b"gone", status=404))
+    result = query_gpu(project, "--matrix", publish(host, b"gone", status=404))
     assert (result.code, result.ids()) == (3, {"network"})
 
 
@@ -110,9 +109,9 @@ UNUSABLE = {
     "device": (lambda: tarred({"gpus/nul.toml": b""}), "unsafe path"),
     "link": (lambda: tarred({"gpus/a.toml": "../../out.toml"}), "is a link"),
     "zip-bomb": (lambda: zipped({"gpus/a.toml": bytes(LARGEST + 1)}), "more than"),
-    "gzip-bomb": (lambda: gzip.compress(bytes(LARGEST + 1), 1), "more than"),
-    "cut-short": (lambda: tarred({"gpus/a.toml": CARD})[:60], "not a sound"),
-    "page": (lambda: b"<html>Sign in</html>", "not a sound"),
+    "gzip-bomb": (lambda: tarred({"gpus/a.toml": CARD, "padding": bytes(LARGEST)}), "more than"),
+    "cut-short": (lambda: tarred({"gpus/a.toml": CARD})[:60], "damaged"),
+    "page": (lambda: b"<html>Sign in</html>", "not a zip or tar"),
     "no-matrix": (lambda: zipped({"pyproject.toml": b""}), "no matrix files"),
 }
 
@@ -120,13 +119,13 @@ UNUSABLE = {
 @pytest.mark.parametrize("case", UNUSABLE)
 def test_an_unusable_archive_is_refused_and_leaves_nothing(project, host, case):
     make, reason = UNUSABLE[case]
-    result = ask(project, "--matrix", publish(host, make()))
+    result = query_gpu(project, "--matrix", publish(host, make()))
     assert result.code == 2
     assert reason in result.out
     assert list(project.root.parent.rglob("*.toml")) == []
 
 
-def test_offline_it_is_not_fetched(project, host):
+def test_an_archive_is_not_fetched_offline(project, host):
     address = publish(host, tarred({"gpus/ours.toml": CARD}))
     assert project.lock("torch", "--gpu", "cpu", "--matrix", address, "--offline").code == 3
     assert host.log == []

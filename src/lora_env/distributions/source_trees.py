@@ -1,4 +1,4 @@
-"""What a source tree says of itself, with none of its code being run."""
+"""Reading a source tree's metadata and build needs without running any of its code."""
 
 from __future__ import annotations
 
@@ -21,18 +21,20 @@ _TORCH_EXTENSION = re.compile(r"\b(CUDAExtension|CppExtension)\b")
 
 
 class BuildFailed(Exception):
-    """Its own build backend could not say what it needs."""
+    """A source tree's metadata could not be obtained. The message is a clause that says why."""
 
 
 class GpuBuildSigns(NamedTuple):
-    """That building it would compile against CUDA or torch."""
+    """The signs that building a source tree would compile against CUDA or torch."""
 
     how: str = ""
+    """The sign as a clause for a message, or empty if there is no sign."""
     with_torch: bool = False
+    """Whether the build itself needs torch to be installed."""
 
 
 def declared(folder: Path) -> Metadata | None:
-    """From a `[project]` table or a `setup.py` that leaves nothing to the build."""
+    """Return the metadata that `setup.py` or a `[project]` table spells out, or None if it takes a build."""
     if (plain := plain_setup(folder)) or not (folder / "pyproject.toml").is_file():
         return plain
     project = Table.read(folder / "pyproject.toml").table("project")
@@ -51,56 +53,60 @@ def declared(folder: Path) -> Metadata | None:
 
 
 def published(folder: Path) -> Metadata | None:
-    """An sdist's PKG-INFO."""
+    """Return the metadata in an sdist's PKG-INFO, or None if there is no such file."""
     return parse_metadata(read_text(folder / "PKG-INFO")) if (folder / "PKG-INFO").is_file() else None
 
 
 def torch_evidence(folder: Path) -> GpuBuildSigns:
+    """Return the signs that a source tree needs torch in order to build."""
     setup = read_text(folder / "setup.py") if (folder / "setup.py").is_file() else ""
     if use := _TORCH_EXTENSION.search(setup):
         return GpuBuildSigns(f"its setup.py uses torch's {use[0]}", True)
-    needs: tuple[str, ...] = ()
+    build_requires: tuple[str, ...] = ()
     if (folder / "pyproject.toml").is_file():
-        needs = Table.read(folder / "pyproject.toml").table("build-system").texts("requires")
+        build_requires = Table.read(folder / "pyproject.toml").table("build-system").texts("requires")
     if re.search(r"^(import|from) torch\b", setup, re.MULTILINE) or any(
-        re.match(r"torch\s*($|[<>=!~;\[])", need) for need in needs
+        re.match(r"torch\s*($|[<>=!~;\[])", requirement) for requirement in build_requires
     ):
         return GpuBuildSigns("it needs torch in order to build", True)
     return GpuBuildSigns()
 
 
 def gpu_evidence(folder: Path) -> GpuBuildSigns:
-    if (evidence := torch_evidence(folder)).how:
-        return evidence
+    """Return the signs that a source tree needs torch in order to build, or holds CUDA or HIP sources."""
+    if (signs := torch_evidence(folder)).how:
+        return signs
     source = min((path for path in folder.rglob("*") if path.suffix in _GPU_SOURCES), default=None)
     return GpuBuildSigns(f"it holds {source.relative_to(folder).as_posix()}" if source else "")
 
 
 def without_building(folder: Path) -> Metadata:
-    """For a project whose build script needs the torch that is yet to be chosen."""
+    """Return the best metadata that can be read without a build, or raise BuildFailed.
+
+    This is for a project whose build script imports torch, which cannot run before a torch has been chosen.
+    """
     if metadata := declared(folder):
         return metadata
     if metadata := published(folder):
         return replace(metadata, requires=metadata.requires or _egg_requires(folder))
-    literal = _setup_literals(folder)
-    name, version = literal.get("name"), literal.get("version")
+    arguments = _setup_literals(folder)
+    name, version = arguments.get("name"), arguments.get("version")
     if isinstance(name, str) and not isinstance(version, str):
         package = name.replace("-", "_")
         paths = (folder / top / package / "__init__.py" for top in ("", "src"))
         texts = " ".join(read_text(path) for path in paths if path.is_file())
         version = next(iter(re.findall(r"__version__\s*=\s*[\"']([^\"']+)", texts)), None)
-    requires = literal.get("install_requires", [])
+    requires = arguments.get("install_requires", [])
     if not (isinstance(name, str) and isinstance(version, str) and isinstance(requires, list)):
         raise BuildFailed("it needs torch to build, and only its build can tell its version or dependencies")
     return Metadata(canonicalize_name(name), version, tuple(map(str, requires)))
 
 
 def _egg_requires(folder: Path) -> tuple[str, ...]:
-    """Older setuptools left the dependencies out of PKG-INFO, and wrote them here."""
+    """Return the dependencies in `requires.txt`, where older setuptools wrote them instead of in PKG-INFO."""
     requires, extra, condition = [], "", ""
-    for path in sorted([*folder.glob("*.egg-info/requires.txt"), *folder.glob("*/*.egg-info/requires.txt")])[
-        :1
-    ]:
+    paths = sorted([*folder.glob("*.egg-info/requires.txt"), *folder.glob("*/*.egg-info/requires.txt")])
+    for path in paths[:1]:
         for line in filter(None, map(str.strip, read_text(path).splitlines())):
             if line.startswith("["):
                 extra, _, condition = line.strip("[]").partition(":")
@@ -110,20 +116,25 @@ def _egg_requires(folder: Path) -> tuple[str, ...]:
 
 
 def _setup_literals(folder: Path) -> dict[str, object]:
-    """The arguments of `setup()`: None for one that is neither a constant nor a name that was given one."""
+    """Return the keyword arguments of `setup()`.
+
+    The value is None for an argument that is neither a constant nor a variable that was assigned one.
+    """
     if not (folder / "setup.py").is_file():
         return {}
     try:
         tree = ast.parse(read_text(folder / "setup.py"))
     except (SyntaxError, ValueError, RecursionError):
         return {}
-    named = {ast.unparse(node.targets[0]): node.value for node in tree.body if isinstance(node, ast.Assign)}
-    found: dict[str, object] = {}
+    variables = {
+        ast.unparse(node.targets[0]): node.value for node in tree.body if isinstance(node, ast.Assign)
+    }
+    arguments: dict[str, object] = {}
     for node in ast.walk(tree):
         if isinstance(node, ast.Call) and ast.unparse(node.func).rpartition(".")[2] == "setup":
             for keyword in node.keywords:
-                found[keyword.arg or ""] = None
+                arguments[keyword.arg or ""] = None
                 with contextlib.suppress(ValueError, TypeError):
-                    value = named.get(ast.unparse(keyword.value), keyword.value)
-                    found[keyword.arg or ""] = ast.literal_eval(value)
-    return found
+                    value = variables.get(ast.unparse(keyword.value), keyword.value)
+                    arguments[keyword.arg or ""] = ast.literal_eval(value)
+    return arguments

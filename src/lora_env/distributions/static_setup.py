@@ -1,4 +1,4 @@
-"""A `setup.py` that spells out all that a resolver needs, read without running it."""
+"""Reading a `setup.py` that spells out all that a resolver needs, without running it."""
 
 from __future__ import annotations
 
@@ -12,9 +12,9 @@ from lora_env.distributions.metadata import Metadata
 from lora_env.files import read_text
 from lora_env.tables import Table
 
-_NEEDED = ("name", "version", "install_requires", "extras_require", "python_requires")
+_METADATA_ARGUMENTS = ("name", "version", "install_requires", "extras_require", "python_requires")
 # Any other argument may belong to a plugin or a command class, which can change those above.
-_HARMLESS = (
+_HARMLESS_ARGUMENTS = (
     *("author", "author_email", "maintainer", "maintainer_email", "url", "download_url", "project_urls"),
     *("description", "long_description", "long_description_content_type", "keywords", "classifiers"),
     *("license", "license_files", "platforms", "packages", "py_modules", "package_dir", "package_data"),
@@ -24,14 +24,15 @@ _HARMLESS_IMPORTS = ("setuptools", "os", "io", "codecs", "pathlib", "re", "sys",
 
 
 def only_if(line: str, extra: str, condition: str = "") -> str:
-    """A requirement as metadata writes one that belongs to an extra."""
+    """Return a requirement with a marker that limits it to `extra` and `condition`, as metadata writes it."""
     requirement, _, marker = line.partition(";")
     parts = [f"({part})" for part in (marker, condition) if part.strip()]
     parts += [f"extra == '{canonicalize_name(extra)}'"] if extra else []
     return f"{requirement} ; {' and '.join(parts)}" if parts else requirement
 
 
-def _others_are_silent(folder: Path) -> bool:
+def _only_setup_py_counts(folder: Path) -> bool:
+    """Return whether `pyproject.toml` and `setup.cfg` leave the metadata to `setup.py` and setuptools."""
     if (folder / "pyproject.toml").is_file():
         file = Table.read(folder / "pyproject.toml")
         system = file.table("build-system")
@@ -59,7 +60,11 @@ def _others_are_silent(folder: Path) -> bool:
     )
 
 
-def _arguments(tree: ast.Module) -> dict[str, object] | None:
+def _setup_arguments(tree: ast.Module) -> dict[str, object] | None:
+    """Return the metadata arguments of the one `setup()` call, or None if other code might change them.
+
+    Raise ValueError if one of those arguments is not a constant.
+    """
     nodes = list(ast.walk(tree))
     imported = [alias.name for node in nodes if isinstance(node, ast.Import) for alias in node.names]
     imported += [node.module or "" for node in nodes if isinstance(node, ast.ImportFrom)]
@@ -70,32 +75,41 @@ def _arguments(tree: ast.Module) -> dict[str, object] | None:
         or "setuptools" not in imported
         or any(name.partition(".")[0] not in _HARMLESS_IMPORTS for name in imported)
         or any(isinstance(node, ast.FunctionDef) and node.name == "setup" for node in nodes)
-        or any(keyword.arg not in (*_NEEDED, *_HARMLESS) for keyword in calls[0].keywords)
+        or any(
+            keyword.arg not in (*_METADATA_ARGUMENTS, *_HARMLESS_ARGUMENTS) for keyword in calls[0].keywords
+        )
     ):
         return None
-    return {str(word.arg): ast.literal_eval(word.value) for word in calls[0].keywords if word.arg in _NEEDED}
+    return {
+        str(keyword.arg): ast.literal_eval(keyword.value)
+        for keyword in calls[0].keywords
+        if keyword.arg in _METADATA_ARGUMENTS
+    }
 
 
-def _lines(value: object) -> list[str]:
+def _requirement_lines(value: object) -> list[str]:
+    """Return `value` as a list, or raise ValueError unless it is a list of plain requirements."""
     if not isinstance(value, list | tuple) or not all(re.fullmatch(r"\w[^#\n]*", line) for line in value):
         raise ValueError
     return list(value)
 
 
 def plain_setup(folder: Path) -> Metadata | None:
-    """None wherever running it might give another answer."""
+    """Return the metadata in a project's `setup.py`, or None if running it might give another answer."""
     try:
-        if not ((folder / "setup.py").is_file() and _others_are_silent(folder)):
+        if not ((folder / "setup.py").is_file() and _only_setup_py_counts(folder)):
             return None
-        given = _arguments(ast.parse(read_text(folder / "setup.py"))) or {}
-        name, version = given.get("name"), given.get("version", "0.0.0")
-        python, extras = given.get("python_requires", ""), given.get("extras_require", {})
+        arguments = _setup_arguments(ast.parse(read_text(folder / "setup.py"))) or {}
+        name, version = arguments.get("name"), arguments.get("version", "0.0.0")
+        python, extras = arguments.get("python_requires", ""), arguments.get("extras_require", {})
         if not (isinstance(name, str) and isinstance(version, str) and isinstance(python, str)):
             return None
         if not isinstance(extras, dict):
             return None
-        requires = _lines(given.get("install_requires", []))
-        requires += [only_if(line, *key.split(":", 1)) for key in extras for line in _lines(extras[key])]
+        requires = _requirement_lines(arguments.get("install_requires", []))
+        requires += [
+            only_if(line, *key.split(":", 1)) for key in extras for line in _requirement_lines(extras[key])
+        ]
         names = (canonicalize_name(key.partition(":")[0]) for key in extras)
         return Metadata(canonicalize_name(name), version, tuple(requires), python, tuple(filter(None, names)))
     except (SyntaxError, ValueError, TypeError, AttributeError, RecursionError):

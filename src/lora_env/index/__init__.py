@@ -1,1 +1,1 @@
-"""Package indexes: HTTP, the cache, and wheels read without downloading them."""
+"""These modules talk to package indexes and git hosts, cache the answers, and read remote wheels."""

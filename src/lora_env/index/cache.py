@@ -1,11 +1,14 @@
-"""Small answers kept on disk. A damaged or unwritable entry only costs another request."""
+"""The cache on disk for index pages, metadata and other small answers.
+
+Each entry is a file. Its first line, the head, starts with a checksum, and any body follows that line. A
+damaged or unwritable entry is never an error: it only costs another request.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
 import json
-import os
 import zlib
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -15,56 +18,60 @@ from typing import Any
 from lora_env.files import write_atomically
 
 _LONGEST_HEAD = 64 << 20
-_BUFFER = 16 << 10
+_CHECKSUM_SIZE = 9
+
+ReadSlice = Callable[[int, int], bytes]
+"""A function that returns the part of a body that has the given start and size."""
 
 
 class Cache:
+    """The entries under `root`, with a folder for each kind of entry and a file for each key."""
+
     def __init__(self, root: Path) -> None:
         self.root = root
 
-    def _path(self, kind: str, key: str) -> str:
-        """As text, since joining a Path takes longer than reading the file."""
-        return f"{self.root}{os.sep}{kind}{os.sep}{hashlib.sha256(key.encode()).hexdigest()[:40]}"
+    def get(self, kind: str, key: str) -> Any:
+        """Return the value that `put` stored, or None if the entry is missing or damaged."""
+        entry = self.get_bytes(kind, key)
+        return json.loads(entry[0]) if entry else None
 
-    def has(self, kind: str) -> bool:
-        return os.path.isdir(self.root / kind)  # Path.is_dir raises if it may not look
+    def put(self, kind: str, key: str, value: object) -> None:
+        """Store a value as JSON."""
+        self.put_bytes(kind, key, json.dumps(value, separators=(",", ":")).encode())
 
-    def head(self, kind: str, key: str) -> tuple[bytes, Callable[[int, int], bytes]] | None:
-        """An entry's first line, and a way to read parts of the rest, which has no checksum here."""
+    def get_bytes(self, kind: str, key: str) -> tuple[bytes, ReadSlice] | None:
+        """Return an entry's head and a reader of its body, or None if the entry is missing or damaged.
+
+        The checksum covers only the head, so the caller has to check what it reads of the body.
+        """
         path = self._path(kind, key)
         try:
-            with open(path, "rb", buffering=_BUFFER) as file:
+            with path.open("rb") as file:
                 line = file.readline(_LONGEST_HEAD)
         except OSError:
             return None
-        head = line[9:-1]
-        return (head, partial(_part, path, len(line))) if line[:9] == _checksum(head) else None
+        checksum, head = line[:_CHECKSUM_SIZE], line[_CHECKSUM_SIZE:-1]
+        return (head, partial(_read_slice, path, len(line))) if checksum == _checksum(head) else None
 
-    def put_bytes(
-        self, kind: str, key: str, head: bytes, rest: Sequence[bytes] = ()
-    ) -> Callable[[int, int], bytes] | None:
-        """None if it cannot be written."""
-        path, line = self._path(kind, key), b"%b%b\n" % (_checksum(head), head)
+    def put_bytes(self, kind: str, key: str, head: bytes, body: Sequence[bytes] = ()) -> ReadSlice | None:
+        """Store an entry. Return a reader of its body, or None if the entry cannot be written."""
+        path, line = self._path(kind, key), _checksum(head) + head + b"\n"
         try:
-            write_atomically(Path(path), [line, *rest])
+            write_atomically(path, [line, *body])
         except OSError:
             return None
-        return partial(_part, path, len(line))
+        return partial(_read_slice, path, len(line))
 
-    def get(self, kind: str, key: str) -> Any:
-        found = self.head(kind, key)
-        return json.loads(found[0]) if found else None
-
-    def put(self, kind: str, key: str, value: object) -> None:
-        self.put_bytes(kind, key, json.dumps(value, separators=(",", ":")).encode())
+    def _path(self, kind: str, key: str) -> Path:
+        return self.root.joinpath(kind, hashlib.sha256(key.encode()).hexdigest()[:40])
 
 
 def _checksum(data: bytes) -> bytes:
     return b"%08x " % zlib.crc32(data)
 
 
-def _part(path: str, skipped: int, start: int, size: int) -> bytes:
-    with contextlib.suppress(OSError), open(path, "rb", buffering=0) as file:
-        file.seek(skipped + start)
+def _read_slice(path: Path, body_start: int, start: int, size: int) -> bytes:
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        file.seek(body_start + start)
         return file.read(size)
     return b""

@@ -1,4 +1,4 @@
-"""One package index: its pages, its files' metadata and their bytes."""
+"""The client for one package index, which lists a project's files and fetches their metadata and content."""
 
 from __future__ import annotations
 
@@ -17,11 +17,12 @@ import msgspec
 from lora_env.credentials import redacted
 from lora_env.distributions.metadata import LARGEST_METADATA, Metadata, parse_metadata
 from lora_env.errors import OutsideError
-from lora_env.files import path_of
+from lora_env.files import decode, path_of
 from lora_env.index.cache import Cache
 from lora_env.index.http import DAMAGED, Http, blocks_of
 from lora_env.index.listing import Listing, Page, PageBuffer
 from lora_env.index.pages import ACCEPT, File
+from lora_env.index.receiving import receive_page
 from lora_env.index.releases import Release
 from lora_env.values import asdict, replace
 
@@ -31,12 +32,17 @@ if TYPE_CHECKING:
     import httpx
 
 PAGES = "pages-3"
+"""The cache's folder for pages. The number in each such name changes with the format of its entries."""
+_METADATA = "metadata-2"
+_HASHES = "hashes-1"
+_LONGEST_MAX_AGE = 600
+"""The most seconds for which a page is used without asking the index again, whatever the index allows."""
 
 
 def download(http: Http, url: str, destination: Path | None) -> tuple[str, int]:
-    """Fetch a whole file and return its sha256 and size. Without a destination it is only hashed."""
+    """Fetch a whole file and return its sha256 and size. Without a destination the file is only hashed."""
 
-    def keep(blocks: Iterable[bytes]) -> tuple[str, int]:
+    def hash_and_write(blocks: Iterable[bytes]) -> tuple[str, int]:
         digest, size = hashlib.sha256(), 0
         with (destination or Path(os.devnull)).open("wb") as output:
             for block in blocks:
@@ -46,17 +52,25 @@ def download(http: Http, url: str, destination: Path | None) -> tuple[str, int]:
 
     if path := path_of(url):
         with path.open("rb") as file:
-            return keep(iter(lambda: file.read(1 << 20), b""))
-    return http.get(url, lambda response: keep(response.iter_bytes(1 << 20)), {"Accept-Encoding": "identity"})
+            return hash_and_write(iter(lambda: file.read(1 << 20), b""))
+    return http.get(
+        url, lambda response: hash_and_write(response.iter_bytes(1 << 20)), {"Accept-Encoding": "identity"}
+    )
 
 
 class Index:
+    """A package index that speaks the simple repository API, with its answers cached on disk.
+
+    Wherever a method takes `refresh`, it asks the index again even if the cached answer has not expired.
+    """
+
     def __init__(
         self, locate: Callable[[], str], http: Http, cache: Cache, *, missing: tuple[int, ...] = (404, 410)
     ) -> None:
-        """`locate` gives the index's URL and is called only when that is needed.
+        """Set up the client without any request.
 
-        `missing` holds the status codes with which this index says that it has no such project.
+        `locate` returns the index's URL. It is called only when the URL is needed, since it may have to run
+        uv. `missing` holds the status codes with which this index says that it has no such project.
         """
         self._locate = locate
         self._missing = missing
@@ -64,76 +78,92 @@ class Index:
         self.cache = cache
 
     @cached_property
-    def _shelf(self) -> PageBuffer:
+    def _buffer(self) -> PageBuffer:
         return PageBuffer()
 
     @cached_property
     def url(self) -> str:
+        """The index's URL, with a final slash and without its login."""
         return self.http.remember_login(self._locate()).rstrip("/") + "/"
 
     def files(self, project: str, *, refresh: bool = False) -> list[File]:
-        """The project's files; none if the index does not have it."""
+        """Return all of a project's files, or an empty list if the index does not have the project."""
         return self._listing(f"{self.url}{project}/", project, refresh).files()
 
     def files_named(self, project: str, name: str, *, refresh: bool = False) -> list[File]:
+        """Return the project's files that are called `name`, without parsing the rest of its page."""
         return self._listing(f"{self.url}{project}/", project, refresh).named(name, project)
 
     def releases(self, project: str, source: str = "", *, refresh: bool = False) -> list[Release]:
-        """Newest first."""
+        """Return a project's releases, newest first, each labelled with the lock's name for this `source`."""
         return self._listing(f"{self.url}{project}/", project, refresh).releases(project, source)
 
     def _listing(self, url: str, project: str, refresh: bool) -> Listing:
-        again, old = partial(self._fetch_page, url, project, None, is_retry=True), None
-        if cached := self.cache.head(PAGES, url):
-            old = Listing(msgspec.json.decode(cached[0], type=Page), cached[1], again)
-            if self.http.offline or (not refresh and time.time() < old.page.expires):
-                return old
-        return self._fetch_page(url, project, old)
+        """Return a page from the cache if it is fresh or we are offline, and else from the index."""
+        cached = None
+        if entry := self.cache.get_bytes(PAGES, url):
+            head, read_body = entry
+            refetch = partial(self._fetch_page, url, project, None, is_retry=True)
+            cached = Listing(msgspec.json.decode(head, type=Page), read_body, refetch)
+            if self.http.offline or (not refresh and time.time() < cached.page.expires):
+                return cached
+        return self._fetch_page(url, project, cached)
 
-    def _fetch_page(self, url: str, project: str, old: Listing | None, *, is_retry: bool = False) -> Listing:
-        from lora_env.index.receiving import received_page
+    def _fetch_page(
+        self, url: str, project: str, stale: Listing | None, *, is_retry: bool = False
+    ) -> Listing:
+        """Request a page and cache it. The `stale` copy is reused if the index says that nothing changed."""
 
         def read(response: httpx.Response) -> Listing:
-            if response.status_code == 304 and old:
-                page, parts = old.page, [old.entries(version) for version in old.page.versions]
+            if response.status_code == 304 and stale:
+                page, groups = stale.page, [stale.entries(version) for version in stale.page.versions]
             elif not response.is_success:
-                page, parts = Page(url), []
+                page, groups = Page(url), []
             else:
-                page, parts = received_page(response, url, project)
+                page, groups = receive_page(response, url, project)
             max_age = re.search(r"max-age=(\d{1,20})", response.headers.get("Cache-Control", ""))
-            page.expires = time.time() + min(int(max_age[1]), 600) if max_age and parts else 0
-            # The addresses on a private page may hold the secret that its own does.
-            sample = f"{page.url} {b''.join(parts[:1])[:2000].decode('utf-8', 'replace')}"
-            may_keep = redacted(sample) == sample
-            kept = may_keep and self.cache.put_bytes(PAGES, url, msgspec.json.encode(page), parts)
-            if kept and not is_retry:
-                return Listing(page, kept, partial(self._fetch_page, url, project, None, is_retry=True))
-            return Listing(page, self._shelf.put(parts))
+            page.expires = time.time() + min(int(max_age[1]), _LONGEST_MAX_AGE) if max_age and groups else 0
+            # A private index may repeat its secret in the page's links. Such a page stays out of the cache.
+            sample = f"{page.url} {b''.join(groups[:1])[:2000].decode('utf-8', 'replace')}"
+            may_cache = redacted(sample) == sample
+            read_cached = may_cache and self.cache.put_bytes(PAGES, url, msgspec.json.encode(page), groups)
+            # A retry is read from the buffer, so that a cache that keeps failing cannot cause a loop.
+            if read_cached and not is_retry:
+                refetch = partial(self._fetch_page, url, project, None, is_retry=True)
+                return Listing(page, read_cached, refetch)
+            return Listing(page, self._buffer.put(groups))
 
-        headers = {"Accept": ACCEPT, **({"If-None-Match": old.page.etag} if old and old.page.etag else {})}
+        headers = {"Accept": ACCEPT}
+        if stale and stale.page.etag:
+            headers["If-None-Match"] = stale.page.etag
         return self.http.get(url, read, headers, also=(304, *self._missing))
 
     def open_wheel(self, file: File) -> AbstractContextManager[zipfile.ZipFile]:
-        from lora_env.index.wheels import open_wheel
+        """Open a wheel as a zip archive, fetching only the parts that are read."""
+        from lora_env.index.wheels import open_wheel  # It loads zipfile, which a warm cache does not need.
 
         return open_wheel(self.http, file)
 
     def _cached(self, kind: str, file: File, refresh: bool) -> Any:
-        """Without a hash, only its address says which file it is, and the file there may be replaced."""
+        """Return what the cache holds about a file, or None if that is absent or may be out of date.
+
+        A file without a hash is known only by its address, and the file at an address can be replaced.
+        """
         may_differ = not file.sha256 and (file.url.startswith("file:") or (refresh and not self.http.offline))
         return None if may_differ else self.cache.get(kind, file.sha256 or file.url)
 
     def metadata(self, wheel: File, *, refresh: bool = False) -> Metadata:
-        if known := self._cached("metadata-2", wheel, refresh):
-            return msgspec.convert(known, Metadata)
-        from lora_env.index.wheels import metadata_inside
+        """Return a wheel's metadata: from the cache, else from its PEP 658 file, else from the wheel."""
+        if cached := self._cached(_METADATA, wheel, refresh):
+            return msgspec.convert(cached, Metadata)
+        from lora_env.index.wheels import read_metadata  # It loads zipfile, as above.
 
-        metadata = parse_metadata(self._published_metadata(wheel) or metadata_inside(self.http, wheel))
-        self.cache.put("metadata-2", wheel.sha256 or wheel.url, asdict(metadata))
+        metadata = parse_metadata(self._published_metadata(wheel) or read_metadata(self.http, wheel))
+        self.cache.put(_METADATA, wheel.sha256 or wheel.url, asdict(metadata))
         return metadata
 
     def _published_metadata(self, wheel: File) -> str | None:
-        """The PEP 658 file, unless it is absent or is not what the page promised."""
+        """Return the wheel's PEP 658 metadata file, or None if it is absent or not what the page promised."""
         if wheel.metadata is None:
             return None
         path, mark, query = wheel.url.partition("?")
@@ -143,23 +173,24 @@ class Index:
             also=(403, 404),
         )
         intact = not wheel.metadata or hashlib.sha256(data).hexdigest() == wheel.metadata
-        return data.decode("utf-8", "replace") if intact and b"Metadata-Version" in data else None
+        return decode(data) if intact and b"Metadata-Version" in data else None
 
     def download(self, file: File, destination: Path) -> None:
+        """Save a file, and raise OutsideError if its hash is not the one that the index gives."""
         sha256, _ = download(self.http, file.url, destination)
         if file.sha256 and sha256 != file.sha256:
             raise OutsideError(f"{file.name} does not have the sha256 that its index gives", DAMAGED)
 
     def with_hash(self, file: File, announce: Callable[[str], None], *, refresh: bool = False) -> File:
-        """The file with its sha256. If the index gives none, it is downloaded once and hashed."""
+        """Return `file` with its sha256. If the index gives none, download the file once and hash it."""
         if file.sha256:
             return file
-        known = self._cached("hashes-1", file, refresh)
-        if known is None:
+        cached = self._cached(_HASHES, file, refresh)
+        if cached is None:
             if not path_of(file.url):
                 announce(f"Downloading {file.name} to hash it, since its source gives no hash")
                 with self.open_wheel(file) if file.name.endswith(".whl") else nullcontext():
-                    pass  # So that a sign-in page is never hashed in its place.
-            known = download(self.http, file.url, None)
-            self.cache.put("hashes-1", file.url, known)
-        return replace(file, sha256=known[0], size=known[1])
+                    pass  # Opening the wheel proves that the hash will not be that of a sign-in page.
+            cached = download(self.http, file.url, None)
+            self.cache.put(_HASHES, file.url, cached)
+        return replace(file, sha256=cached[0], size=cached[1])

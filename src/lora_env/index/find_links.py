@@ -1,4 +1,4 @@
-"""Sources that are not laid out as an index: a page or folder of files, and a single file."""
+"""Sources that are not laid out as an index: a `--find-links` page or folder, and a single file."""
 
 from __future__ import annotations
 
@@ -15,7 +15,9 @@ from lora_env.index.pages import FILE_NAME, SHA256, File
 from lora_env.index.releases import Release, releases_of, version_in
 
 
-class _Flat(Index):
+class _FlatSource(Index):
+    """A source with one address for all of its files, in place of a page for each project."""
+
     def __init__(self, url: str, http: Http, cache: Cache) -> None:
         super().__init__(lambda: url, http, cache, missing=())
         self.url = http.remember_login(url)
@@ -27,8 +29,8 @@ class _Flat(Index):
         return releases_of(project, self.files(project, refresh=refresh), source)
 
 
-class Links(_Flat):
-    """What `--find-links` names."""
+class FindLinks(_FlatSource):
+    """The web page, HTML file or folder that `--find-links` names. It is listed once for all projects."""
 
     def __init__(self, url: str, http: Http, cache: Cache) -> None:
         super().__init__(url, http, cache)
@@ -44,26 +46,28 @@ class Links(_Flat):
                 path = path_of(self.url)
                 try:
                     self._listed = (
-                        self._on_disk(path) if path else self._listing(self.url, "", refresh).files()
+                        self._list_local(path) if path else self._listing(self.url, "", refresh).files()
                     )
                 except OutsideError as error:
-                    self._failure = error  # Or each package would wait for it in turn.
+                    self._failure = error  # Otherwise each package would wait for the same failure.
                     raise
             return [file for file in self._listed if version_in(file.name, project)]
 
-    def _on_disk(self, path: Path) -> list[File]:
+    def _list_local(self, path: Path) -> list[File]:
         if path.is_file():
-            from lora_env.index.html_pages import parse_html
+            from lora_env.index.html_pages import parse_html  # html.parser is slow to import.
 
             return parse_html(read_text(path), self.url)
         if not path.is_dir():
-            raise UsageError(f"the folder of packages {path} does not exist", "Correct --find-links.")
-        found = (file for file in sorted(path.iterdir()) if FILE_NAME.fullmatch(file.name) and file.is_file())
-        return [File(f.name, f"{path.as_uri()}/", quote(f.name), size=f.stat().st_size) for f in found]
+            raise UsageError(
+                f"the folder of packages {path} does not exist", "Correct the path after --find-links."
+            )
+        paths = (file for file in sorted(path.iterdir()) if FILE_NAME.fullmatch(file.name) and file.is_file())
+        return [File(f.name, f"{path.as_uri()}/", quote(f.name), size=f.stat().st_size) for f in paths]
 
 
-class OneFile(_Flat):
-    """A wheel or an archive that a list names by its address."""
+class DirectFile(_FlatSource):
+    """A wheel or source archive that a requirement names by its address."""
 
     def files(self, project: str, *, refresh: bool = False) -> list[File]:
         url, fragment = urldefrag(self.url)

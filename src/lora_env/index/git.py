@@ -1,4 +1,4 @@
-"""A git repository's files at one revision."""
+"""Checking out a git repository at one revision."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from lora_env.findings import Finding
 from lora_env.index.http import Http
 
 COMMIT = re.compile(r"[0-9a-f]{40}")
-# Inside a git hook these would aim the commands at the user's own repository.
+# Inside a git hook, these variables would point the commands at the user's own repository.
 _NOT_INHERITED = ("GIT_DIR", "GIT_WORK_TREE", "GIT_INDEX_FILE", "GIT_OBJECT_DIRECTORY")
 _SETTINGS = {
     "core.autocrlf": "false",
@@ -27,14 +27,17 @@ _SETTINGS = {
 
 
 def git_environment(http: Http, repositories: Iterable[str]) -> dict[str, str]:
-    """Credentials go in as a rewriting rule, so that no URL which git or uv writes down holds them."""
+    """Return the environment variables that give git the remembered logins for these repositories.
+
+    The logins go in as `insteadOf` rules, so that no URL which git or uv writes to disk contains them.
+    """
     hosts = {
         f"{parts.scheme}://{parts.netloc}/"
         for parts in map(urlsplit, repositories)
         if parts.scheme in ("http", "https")
     }
-    given = os.environ.get("GIT_CONFIG_COUNT", "")
-    count, environment = int(given) if given.isdecimal() else 0, {}
+    inherited_count = os.environ.get("GIT_CONFIG_COUNT", "")
+    count, environment = int(inherited_count) if inherited_count.isdecimal() else 0, {}
     for host in sorted(hosts):
         if (with_login := http.with_login(host)) != host:
             environment[f"GIT_CONFIG_KEY_{count}"] = f"url.{with_login}.insteadOf"
@@ -45,23 +48,31 @@ def git_environment(http: Http, repositories: Iterable[str]) -> dict[str, str]:
 
 
 def check_out(repository: str, revision: str, http: Http, folder: Path) -> str:
-    """Returns the commit. Submodules come too, and tags, from which many projects take their version.
+    """Check out a revision into the new `folder`, and return the commit's whole id.
 
     `revision` is a branch, a tag, a commit's id or the start of one, or empty for the default branch.
+    Submodules are fetched too, and so are tags, from which many projects take their version.
     """
     if not shutil.which("git"):
-        raise OutsideError(f"git is needed for {repository}", "Install git.", id=finding_ids.TOOL_MISSING)
+        raise OutsideError(
+            f"git is needed for {repository}",
+            "Install git, then run the command again.",
+            id=finding_ids.TOOL_MISSING,
+        )
     if http.offline and not repository.startswith("file:"):
         raise OutsideError(
-            f"{repository} is needed", "Run the command without --offline.", id=finding_ids.NETWORK
+            f"{repository} has to be fetched, which needs the network",
+            "Run the command without --offline.",
+            id=finding_ids.NETWORK,
         )
     inherited = {name: value for name, value in os.environ.items() if name not in _NOT_INHERITED}
     environment = {**inherited, "GIT_TERMINAL_PROMPT": "0", **git_environment(http, [repository])}
     settings = [word for name, value in _SETTINGS.items() for word in ("-c", f"{name}={value}")]
     folder.mkdir(parents=True)
 
-    def git(*arguments: str, must: bool = True) -> str | None:
-        done = subprocess.run(
+    def git(*arguments: str, required: bool = True) -> str | None:
+        """Run git and return its output, or None if it fails and is not `required` to succeed."""
+        result = subprocess.run(
             ["git", *settings, *arguments],
             cwd=folder,
             env=environment,
@@ -71,27 +82,30 @@ def check_out(repository: str, revision: str, http: Http, folder: Path) -> str:
             errors="replace",
             check=False,
         )
-        if done.returncode and full_disk.is_said_in(done.stderr):
-            raise full_disk.error("git", done.stderr)
-        if done.returncode and must:
+        if result.returncode and full_disk.is_said_in(result.stderr):
+            raise full_disk.error("git", result.stderr)
+        if result.returncode and required:
             fix = "Check the address, the connection and your access to it."
-            details = done.stderr.splitlines()[-5:]
+            details = result.stderr.splitlines()[-5:]
             raise OutsideError(f"cannot fetch {repository}", fix, id=finding_ids.NETWORK, details=details)
-        return None if done.returncode else done.stdout.strip()
+        return None if result.returncode else result.stdout.strip()
 
     git("init", "--quiet", "--template=")
     git("remote", "add", "--", "origin", repository)
     fetch = ("fetch", "--quiet", "--tags", "--filter=blob:none", "--", "origin")
-    if git(*fetch, f"{revision or 'HEAD'}:refs/wanted", must=not revision) is not None:
-        wanted = "refs/wanted"
+    if git(*fetch, f"{revision or 'HEAD'}:refs/wanted", required=not revision) is not None:
+        reference = "refs/wanted"
     else:
-        # No server knows a shortened id, and not every one gives out a commit by its whole id.
+        # Fetch everything: no server takes a shortened commit id, and some do not take a whole one.
         git(*fetch)
-        wanted = revision
-    commit = git("rev-parse", "--verify", "--quiet", "--end-of-options", f"{wanted}^{{commit}}", must=False)
+        reference = revision
+    commit = git(
+        "rev-parse", "--verify", "--quiet", "--end-of-options", f"{reference}^{{commit}}", required=False
+    )
     if not commit:
         message = f"{repository} has no branch, tag or commit named {revision}"
-        raise Refusal([Finding(finding_ids.NOT_FOUND, "error", (), message, "Correct it, and lock again.")])
+        fix = "Correct the revision after the @, and lock again."
+        raise Refusal([Finding(finding_ids.NOT_FOUND, "error", (), message, fix)])
     git("checkout", "--quiet", "--detach", commit)
     git("submodule", "update", "--quiet", "--init", "--recursive")
     return commit

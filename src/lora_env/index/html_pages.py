@@ -1,4 +1,4 @@
-"""A project's page in PEP 503's HTML, as a list of files."""
+"""Parsing a project's page in the HTML form of PEP 503."""
 
 from __future__ import annotations
 
@@ -9,7 +9,9 @@ from urllib.parse import unquote, urldefrag, urljoin, urlsplit
 from lora_env.index.pages import File, as_sha256, is_usable
 
 
-class _Anchors(HTMLParser):
+class _LinkCollector(HTMLParser):
+    """Collects a page's links as files, and the signs by which a sign-in page can be recognised."""
+
     def __init__(self, base: str) -> None:
         super().__init__()
         self.base = base
@@ -47,16 +49,16 @@ class _Anchors(HTMLParser):
 
 
 def parse_html(text: str, url: str, project: str = "") -> list[File]:
-    """Raises ValueError if this is not a project's page."""
-    anchors = _Anchors(url)
+    """Return the files that a page links to. Raise ValueError if it is not the page of `project`."""
+    collector = _LinkCollector(url)
     try:
-        anchors.feed(text)
-    except AssertionError:  # html.parser's word for a broken declaration.
+        collector.feed(text)
+    except AssertionError:  # html.parser raises this on a broken declaration.
         raise ValueError("its HTML cannot be read") from None
-    files = [file for file in anchors.files if is_usable(file, url)]
+    files = [file for file in collector.files if is_usable(file, url)]
     if project and not any(file.name.endswith((".whl", ".gz", ".zip", ".bz2", ".egg")) for file in files):
         # A project may have no files, but its page then says next to nothing, or names the project.
-        words = re.sub(r"[-_.]+", "-", " ".join(anchors.words).lower())
-        if anchors.is_interactive or (words.strip() and project not in words):
+        words = re.sub(r"[-_.]+", "-", " ".join(collector.words).lower())
+        if collector.is_interactive or (words.strip() and project not in words):
             raise ValueError("it looks like a network's sign-in or error page")
     return files

@@ -1,4 +1,4 @@
-"""Where the default index is: asked of the user's own settings, never written down here."""
+"""Finding the default index. Its address comes from the user's own settings, and is never written here."""
 
 from __future__ import annotations
 
@@ -9,14 +9,14 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 from lora_env import finding_ids, uv
-from lora_env.credentials import with_scheme_forgotten
+from lora_env.credentials import redacted, with_scheme_forgotten
 from lora_env.errors import OutsideError, UsageError
 from lora_env.findings import Finding
 from lora_env.matrix.flavours import flavour_of_index
-from lora_env.text import without_credentials
 
 
 def checked_url(url: str) -> str:
+    """Return `url`, or raise UsageError if it is not an http or https URL with a host."""
     try:
         parts = urlsplit(url)
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
@@ -29,9 +29,9 @@ def checked_url(url: str) -> str:
     )
 
 
-def _pip_files() -> list[Path]:
-    """pip's configuration files, each overriding those before it."""
-    import platformdirs
+def _pip_config_files() -> list[Path]:
+    """Return pip's configuration files, each overriding those before it."""
+    import platformdirs  # Not needed when the index is named.
 
     chosen = os.environ.get("PIP_CONFIG_FILE")
     if chosen == os.devnull:
@@ -47,11 +47,12 @@ def _pip_files() -> list[Path]:
     return [folder / name for folder in (*folders, Path(sys.prefix))] + ([Path(chosen)] if chosen else [])
 
 
-def _pip_index() -> str | None:
-    import configparser
+def _pip_index_url() -> str | None:
+    """Return the index that pip is set up to use, or None if pip has no such setting."""
+    import configparser  # Not needed when the index is named.
 
-    found = None
-    for path in _pip_files():
+    url = None
+    for path in _pip_config_files():
         settings = configparser.RawConfigParser()
         try:
             settings.read(path, encoding="utf-8-sig")
@@ -59,42 +60,55 @@ def _pip_index() -> str | None:
             continue
         for section in ("global", "install"):
             for key in ("index_url", "index-url"):
-                found = settings.get(section, key, fallback=found)
-    return os.environ.get("PIP_INDEX_URL") or found
+                url = settings.get(section, key, fallback=url)
+    return os.environ.get("PIP_INDEX_URL") or url
 
 
-def _uv_index() -> str:
-    import tempfile
+def _uv_index_url() -> str:
+    """Ask uv which index it would use, which covers both its settings and its built-in default."""
+    import tempfile  # Not needed when the index is named.
 
-    # From an empty folder, so that the [tool.uv] table of the project being locked has no say.
+    # uv runs in an empty folder, so that the [tool.uv] table of the project being locked has no say.
     with tempfile.TemporaryDirectory() as folder:
         arguments = ("pip", "compile", "-", "--emit-index-url", "--offline", "--no-header")
-        done = uv.capture(*arguments, "--python", sys.executable, cwd=Path(folder))
-    for line in done.stdout.splitlines():
+        result = uv.capture(*arguments, "--python", sys.executable, cwd=Path(folder))
+    for line in result.stdout.splitlines():
         if line.startswith("--index-url "):
             return line.split(maxsplit=1)[1]
     raise OutsideError(
         "uv did not say which index it uses",
         "Correct uv's settings, or pass --index-url.",
-        details=without_credentials(done.stderr).splitlines(),
+        details=redacted(result.stderr).splitlines(),
     )
 
 
 def default_index_url(chosen: str | None = None) -> str:
-    """`chosen` (by a flag or the project), else uv's variables, else pip's settings, else uv's."""
+    """Return the default index's URL.
+
+    The first of these wins: `chosen` (by a flag or the project), uv's environment variables, pip's settings,
+    and uv's settings.
+    """
     from_uv = os.environ.get("UV_DEFAULT_INDEX") or os.environ.get("UV_INDEX_URL")
     if from_uv and "=" in from_uv.partition("://")[0]:
         from_uv = from_uv.partition("=")[2]
-    return checked_url(chosen or from_uv or _pip_index() or _uv_index())
+    return checked_url(chosen or from_uv or _pip_index_url() or _uv_index_url())
 
 
 def unused_indexes() -> Iterator[Finding]:
-    """A lock must be the same on every machine, so a further index counts only if the project names it."""
+    """Yield a warning for each environment variable that names an extra index.
+
+    A lock must be the same on every machine, so an extra index counts only if the project names it.
+    """
     for variable in ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX"):
         if (url := os.environ.get(variable)) and not flavour_of_index(url):
             message = (
-                f"{variable} is not used, so a private package's name would be sought on the default index"
+                f"{variable} is not used by lora-env, so a private package would be looked for "
+                "on the default index, where a stranger may have taken its name"
             )
             yield Finding(
-                finding_ids.INDEX_UNUSED, "warning", (), message, "Put --extra-index-url in the list."
+                finding_ids.INDEX_UNUSED,
+                "warning",
+                (),
+                message,
+                "To use that index, add an --extra-index-url line to the requirements file.",
             )

@@ -1,18 +1,14 @@
-"""A matrix that comes as an archive: fetched once, checked against its hash, and kept unpacked."""
+"""A matrix that is given as an archive's URL: fetched once, checked against its hash, and kept unpacked."""
 
 from __future__ import annotations
 
-import gzip
 import hashlib
 import io
 import re
 import shutil
-import tarfile
 import tempfile
-import zipfile
-import zlib
-from collections.abc import Iterator
-from pathlib import Path, PurePosixPath
+from collections.abc import Iterable
+from pathlib import Path
 from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
@@ -20,61 +16,74 @@ from lora_env import finding_ids
 from lora_env.errors import Refusal, UsageError
 from lora_env.files import cache_dir
 from lora_env.findings import Finding
+from lora_env.index.http import Http
 from lora_env.matrix.load import _PARTS
 
 if TYPE_CHECKING:
     import httpx
 
+    from lora_env.archives import Member
+
 LARGEST = 64 * 10**6
-"""Of an archive, and of what it unpacks to. The shipped matrix is about a fiftieth of this."""
+"""The most bytes of an archive, and of what it unpacks to. The shipped matrix is far smaller."""
 _MOST_MEMBERS = 20_000
-_SEAL = "unpacked.sha256"
+_DEEPEST_PATH = 12
+_CHECKSUM_FILE = "unpacked.sha256"
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[\w .+@-]{0,120}[\w+-]", re.IGNORECASE)
-_ARCHIVE = "Give a .zip or .tar.gz of a matrix folder, or of a repository that has `matrices/`."
+_GIVE_AN_ARCHIVE = "Give a .zip or .tar.gz of a matrix folder, or of a repository that has `matrices/`."
 
 
-class _Unusable(Exception):
-    pass
+_Files = dict[tuple[str, ...], bytes]
+"""The content of each file, by the parts of its path."""
+
+
+class _NotAMatrix(Exception):
+    """A sound archive does not hold a matrix that can be used."""
 
 
 def archived_matrix(address: str, *, offline: bool = False) -> Path:
-    """`address` ends in `#sha256=HEX`. The hash alone finds the cached copy, so any mirror will do."""
+    """Return the folder that holds the matrix at `address`, downloading it unless it is cached.
+
+    `address` ends in `#sha256=HEX`. The hash alone finds the cached copy, so any mirror will do.
+    """
     url, _, fragment = address.partition("#")
     try:
         is_web = urlsplit(url).scheme in ("http", "https")
     except ValueError:
         is_web = False
     if not is_web:
-        raise UsageError(f"{url} is not an http or https address", "Give one, or a folder.")
+        raise UsageError(
+            f"{url} is not an http or https address", "Give the matrix as such an address, or as a folder."
+        )
     if not (stated := re.fullmatch(r"sha256=([0-9a-fA-F]{64})", fragment)):
         raise UsageError(
             f"the matrix at {url} is given without its hash",
-            "Add #sha256= and the archive's 64-digit SHA-256: a matrix decides what gets installed.",
+            "Add #sha256= and the archive's 64-digit SHA-256 to the address. "
+            "A matrix decides what gets installed, so its content must be pinned.",
         )
     sha256 = stated[1].lower()
     folder = cache_dir() / "matrices" / sha256[:32]
-    if not _is_sealed(folder, sha256):
+    if not _is_intact(folder, sha256):
         data = _download(url, offline)
         if (actual := hashlib.sha256(data).hexdigest()) != sha256:
             message = f"the matrix at {url} has sha256 {actual}, not {sha256}"
             fix = (
-                "Check the hash with the matrix's publisher. An archive of a branch changes; use a commit's."
+                "Check the hash with the matrix's publisher. "
+                "The archive of a branch changes over time, so give the address of a commit's archive."
             )
             raise Refusal([Finding(finding_ids.HASH_MISMATCH, "error", (), message, fix)])
-        _keep(data, url, folder, sha256)
+        _unpack_into_cache(data, url, folder, sha256)
     return folder
 
 
 def _download(url: str, offline: bool) -> bytes:
-    from lora_env.index.http import Http
-
     def read(response: httpx.Response) -> bytes:
         data = bytearray()
-        # Raw, since some servers label a .tar.gz as gzip-encoded, and the hash is the file's.
+        # Some servers label a .tar.gz as gzip-encoded, but the hash is of the file, so nothing is decoded.
         for chunk in response.iter_raw():
             data += chunk
             if len(data) > LARGEST:
-                raise UsageError(f"{url} is larger than {LARGEST // 10**6} MB", _ARCHIVE)
+                raise UsageError(f"{url} is larger than {LARGEST // 10**6} MB", _GIVE_AN_ARCHIVE)
         return bytes(data)
 
     http = Http(offline=offline)
@@ -84,107 +93,79 @@ def _download(url: str, offline: bool) -> bytes:
         http.close()
 
 
-def _seal(folder: Path, sha256: str) -> str:
+def _checksum(folder: Path, sha256: str) -> str:
+    """Return a digest of an unpacked matrix's files and of the hash of the archive that they came from."""
     digest = hashlib.sha256(sha256.encode())
     for path in sorted(folder.rglob("*.toml")):
         digest.update(path.relative_to(folder).as_posix().encode() + b"\0" + path.read_bytes() + b"\0")
     return digest.hexdigest()
 
 
-def _is_sealed(folder: Path, sha256: str) -> bool:
-    """False for a copy that has lost a file or been edited, which would otherwise be believed."""
+def _is_intact(folder: Path, sha256: str) -> bool:
+    """Return whether the cached copy exists, has lost no file and has not been edited."""
     try:
-        return (folder / _SEAL).read_bytes() == _seal(folder, sha256).encode()
+        return (folder / _CHECKSUM_FILE).read_bytes() == _checksum(folder, sha256).encode()
     except OSError:
         return False
 
 
-def _keep(data: bytes, url: str, folder: Path, sha256: str) -> None:
-    from filelock import FileLock
+def _unpack_into_cache(data: bytes, url: str, folder: Path, sha256: str) -> None:
+    """Unpack an archive beside `folder` and move it into place, unless another process got there first."""
+    from filelock import FileLock  # Slow to import, and a cached matrix does not need it.
 
     folder.parent.mkdir(parents=True, exist_ok=True)
     with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        if not _is_sealed(folder, sha256):
+        if not _is_intact(folder, sha256):
             unpacked = Path(scratch) / "matrix"
             unpack(data, url, unpacked)
-            (unpacked / _SEAL).write_bytes(_seal(unpacked, sha256).encode())
+            (unpacked / _CHECKSUM_FILE).write_bytes(_checksum(unpacked, sha256).encode())
             shutil.rmtree(folder, ignore_errors=True)
             unpacked.rename(folder)
 
 
 def unpack(data: bytes, name: str, folder: Path) -> None:
-    """Writes the matrix's TOML files and nothing else: no link, no mode, no path outside `folder`."""
+    """Write the TOML files of the matrix in an archive, and nothing else, into `folder`.
+
+    `name` stands for the archive in messages.
+    """
+    from lora_env import archives  # It loads tarfile and zipfile, which a cached matrix does not need.
+
     try:
-        files = _matrix_in(dict(_zipped(data) if data[:2] == b"PK" else _tarred(data)))
-    except (
-        _Unusable,
-        zipfile.BadZipFile,
-        tarfile.TarError,
-        OSError,
-        EOFError,
-        zlib.error,
-        ValueError,
-    ) as error:
-        reason = str(error) if isinstance(error, _Unusable) else "it is not a sound zip or tar archive"
-        raise UsageError(f"{name} cannot be used as a matrix: {reason}", _ARCHIVE) from None
+        members = archives.safe_members(io.BytesIO(data), archives.Limits(LARGEST, _MOST_MEMBERS))
+        files = _matrix_files(_toml_files(members))
+    except (archives.ArchiveError, _NotAMatrix) as error:
+        raise UsageError(f"{name} cannot be used as a matrix: {error}", _GIVE_AN_ARCHIVE) from None
     for parts, content in files.items():
         path = folder.joinpath(*parts)
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(content)
 
 
-def _within_bounds(members: int, size: int) -> None:
-    if members > _MOST_MEMBERS or size > LARGEST:
-        raise _Unusable(f"it unpacks to more than {LARGEST // 10**6} MB or {_MOST_MEMBERS} files")
-
-
-def _zipped(data: bytes) -> Iterator[tuple[str, bytes]]:
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        members = archive.infolist()
-        _within_bounds(len(members), sum(member.file_size for member in members))
-        for member in (member for member in members if member.filename.endswith(".toml")):
-            if member.flag_bits & 0x61 or member.compress_type not in (
-                zipfile.ZIP_STORED,
-                zipfile.ZIP_DEFLATED,
-            ):
-                raise _Unusable(f"{member.filename} is encrypted, or compressed in an unusual way")
-            if (member.external_attr >> 16) & 0o170000 == 0o120000:
-                raise _Unusable(f"{member.filename} is a link")
-            with archive.open(member) as file:
-                yield member.filename, file.read(member.file_size + 1)
-
-
-def _tarred(data: bytes) -> Iterator[tuple[str, bytes]]:
-    if data[:2] == b"\x1f\x8b":
-        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(LARGEST + 1)
-    _within_bounds(0, len(data))
-    size = 0
-    with tarfile.open(fileobj=io.BytesIO(data), mode="r:") as archive:
-        for number, member in enumerate(archive, 1):
-            _within_bounds(number, size := size + abs(member.size))
-            if member.name.endswith(".toml") and not member.isdir():
-                if not (member.isfile() and (file := archive.extractfile(member))):
-                    raise _Unusable(f"{member.name} is a link")
-                yield member.name, file.read()
-
-
-def _matrix_in(members: dict[str, bytes]) -> dict[tuple[str, ...], bytes]:
-    """The files of `matrices/` if there is one, else all, less a folder that wraps them."""
+def _toml_files(members: Iterable[Member]) -> _Files:
+    """Return an archive's TOML files. Their names must be plain, so that a matrix works on every system."""
     files = {}
-    for name, content in members.items():
-        parts = PurePosixPath(name.replace("\\", "/")).parts
-        if len(parts) > 12 or not all(map(_PLAIN_NAME.fullmatch, parts)):
-            raise _Unusable(f"it holds the unsafe path {name!r}")
+    for member in members:
+        if member.kind == "folder" or not member.name.endswith(".toml"):
+            continue
+        if member.kind == "link":
+            raise _NotAMatrix(f"{member.name} is a link")
+        if len(member.parts) > _DEEPEST_PATH or not all(map(_PLAIN_NAME.fullmatch, member.parts)):
+            raise _NotAMatrix(f"it holds the unsafe path {member.name!r}")
         # macOS adds a hidden twin of each file.
-        if not any(part.startswith((".", "__MACOSX")) for part in parts):
-            files[parts] = content
+        if not any(part.startswith((".", "__MACOSX")) for part in member.parts):
+            files[member.parts] = member.read()
+    return files
+
+
+def _matrix_files(files: _Files) -> _Files:
+    """Return the files under `matrices/` if there is such a folder, and else all, less a wrapping folder."""
     roots = [parts[: parts.index("matrices") + 1] for parts in files if "matrices" in parts[:2]]
     tops = {parts[:1] for parts in files}
-    wraps = len(tops) == 1 and not _holds_a_matrix({parts[0] for parts in files})
-    root = min(roots, key=len) if roots else tops.pop() if wraps else ()
+    is_wrapped = len(tops) == 1 and not _holds_a_matrix({parts[0] for parts in files})
+    root = min(roots, key=len) if roots else tops.pop() if is_wrapped else ()
     files = {parts[len(root) :]: content for parts, content in files.items() if parts[: len(root)] == root}
     if not _holds_a_matrix({parts[0] for parts in files if parts}):
-        raise _Unusable("it holds no matrix files")
+        raise _NotAMatrix("it holds no matrix files")
     return files
 
 

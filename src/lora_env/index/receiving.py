@@ -1,12 +1,12 @@
-"""A page as it arrives, held within a bound on memory until it is parsed."""
+"""Receiving a project's page within a bound on memory, however many pages arrive at once."""
 
 from __future__ import annotations
 
-import tempfile
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from contextlib import nullcontext
 from typing import TYPE_CHECKING
 
-from lora_env import finding_ids, one_core
+from lora_env import finding_ids
 from lora_env.errors import OutsideError
 from lora_env.index.http import blocks_of
 from lora_env.index.listing import Page, grouped
@@ -16,20 +16,23 @@ if TYPE_CHECKING:
 
 _LARGEST_PAGE = 128 << 20
 _SMALL_PAGE = 300_000
-_PARSER = ThreadPoolExecutor(1, initializer=one_core.join)
-"""Parsing holds the interpreter anyway, and each thread that did it would keep a large page's memory."""
+"""A page up to this size waits in memory, and a larger one in a temporary file."""
+_PARSING_LARGE_PAGE = threading.Lock()
+"""Only one large page is in memory at a time. That loses no speed, since parsing holds the GIL anyway."""
 
 
-def received_page(response: httpx.Response, url: str, project: str) -> tuple[Page, list[bytes]]:
-    def parse() -> tuple[Page, list[bytes]]:
-        body.seek(0)
-        return grouped(body.read(), response.headers.get("Content-Type", ""), str(response.url), project)
+def receive_page(response: httpx.Response, url: str, project: str) -> tuple[Page, list[bytes]]:
+    """Read a project's page from `response`, and return its files grouped by version as `grouped` does."""
+    import tempfile  # Slow to import, and a warm cache receives no page.
 
+    content_type = response.headers.get("Content-Type", "")
     with tempfile.SpooledTemporaryFile(_SMALL_PAGE) as body:
         for block in blocks_of(response, _LARGEST_PAGE):
             body.write(block)
         try:
-            page, parts = parse() if body.tell() < _SMALL_PAGE else _PARSER.submit(parse).result()
+            with _PARSING_LARGE_PAGE if body.tell() >= _SMALL_PAGE else nullcontext():
+                body.seek(0)
+                page, groups = grouped(body.read(), content_type, str(response.url), project)
         except ValueError as error:
             raise OutsideError(
                 f"{url} is not a package index page: {error}",
@@ -37,4 +40,4 @@ def received_page(response: httpx.Response, url: str, project: str) -> tuple[Pag
                 id=finding_ids.NETWORK,
             ) from None
     page.etag = response.headers.get("ETag", "")
-    return page, parts
+    return page, groups

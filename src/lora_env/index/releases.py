@@ -1,4 +1,4 @@
-"""A project's files grouped by version, and the file of each version that suits a target."""
+"""A project's files grouped by version, and the choice among a version's wheels."""
 
 from __future__ import annotations
 
@@ -14,30 +14,33 @@ from lora_env.platforms import Ranks
 from lora_env.values import Struct
 
 _SDIST_ENDINGS = (".tar.gz", ".zip", ".tgz", ".tar.bz2")
-_normal = cache(canonicalize_name)
+_canonical_name = cache(canonicalize_name)
 
 
 def _build_number(wheel_name: str) -> tuple[int, str]:
+    """Return a wheel's build tag as a key for sorting. A wheel without one sorts first."""
     parts = wheel_name.split("-")
     build = parts[2] if len(parts) == 6 else ""
     letters = build.lstrip("0123456789")
     return int(build.removesuffix(letters) or -1), letters
 
 
-Files = Callable[[str, Callable[[str], object]], list[File]]
-"""Gives those files of a version whose names pass a test."""
+ReadFiles = Callable[[str, Callable[[str], object]], list[File]]
+"""A function that returns those files of a version whose names pass a test."""
 
 
 class Release(Struct, eq=False, gc=False):
-    """Pages list thousands, so nothing is parsed until it is wanted."""
+    """One version of a project on one index. A page lists thousands, so its files are parsed on demand."""
 
     project: str
     text: str
-    read: Files
+    """The version as the page spells it."""
+    read: ReadFiles
     source: str
+    """The lock's name for the index that lists the release."""
     _version: Version | None = None
     _files: tuple[list[File], list[File]] | None = None
-    _fitting: tuple[tuple[object, list[File]], ...] = ()
+    _wheels_by_ranks: tuple[tuple[object, list[File]], ...] = ()
 
     @property
     def version(self) -> Version:
@@ -45,43 +48,45 @@ class Release(Struct, eq=False, gc=False):
             self._version = Version(self.text)
         return self._version
 
-    def _both(self) -> tuple[list[File], list[File]]:
+    def _wheels_and_sdists(self) -> tuple[list[File], list[File]]:
         if self._files is None:
-            own = self.read(self.text, lambda name: version_in(name, self.project))
-            files = sorted(own, key=lambda file: file.name)
+            matching = self.read(self.text, lambda name: version_in(name, self.project))
+            files = sorted(matching, key=lambda file: file.name)
             wheels = [file for file in files if file.name.endswith(".whl")]
             self._files = wheels, [file for file in files if not file.name.endswith(".whl")]
         return self._files
 
     @property
     def wheels(self) -> list[File]:
-        return self._both()[0]
+        return self._wheels_and_sdists()[0]
 
     @property
     def sdists(self) -> list[File]:
-        return self._both()[1]
+        return self._wheels_and_sdists()[1]
 
     @property
     def uploaded(self) -> str:
-        """When its first file was, or nothing if the index does not say."""
+        """The upload time of the release's first file, or empty if the index does not give it."""
         return min((file.uploaded for file in (*self.wheels, *self.sdists)), default="")
 
     def wheels_for(self, ranks: Ranks) -> list[File]:
-        """The wheels with one of these tags, best first: by tag, then by the later build."""
-        for known, found in self._fitting:
-            if known is ranks:
-                return found
+        """Return the wheels that have one of these tags, best first: by tag, then by the later build."""
+        for cached_ranks, wheels in self._wheels_by_ranks:
+            if cached_ranks is ranks:
+                return wheels
 
-        def fits(name: str) -> object:
+        def is_installable(name: str) -> object:
             return ranks.of(name) is not None and version_in(name, self.project)
 
-        found = (
-            self.read(self.text, fits) if self._files is None else [w for w in self.wheels if fits(w.name)]
+        wheels = (
+            self.read(self.text, is_installable)
+            if self._files is None
+            else [w for w in self.wheels if is_installable(w.name)]
         )
-        if len(found) > 1:
-            found.sort(key=lambda w: (-(ranks.of(w.name) or 0), _build_number(w.name), w.name), reverse=True)
-        self._fitting += ((ranks, found),)
-        return found
+        if len(wheels) > 1:
+            wheels.sort(key=lambda w: (-(ranks.of(w.name) or 0), _build_number(w.name), w.name), reverse=True)
+        self._wheels_by_ranks += ((ranks, wheels),)
+        return wheels
 
     @property
     def is_native(self) -> bool:
@@ -90,23 +95,23 @@ class Release(Struct, eq=False, gc=False):
 
 
 def version_in(name: str, project: str) -> str | None:
-    """The version in a file's name, if it is a wheel or an sdist of this project."""
+    """Return the version in a file's name, or None if the file is not a wheel or sdist of `project`."""
     if name.endswith(".whl"):
         parts = name.split("-")
-        return parts[1] if len(parts) in (5, 6) and _normal(parts[0]) == project else None
+        return parts[1] if len(parts) in (5, 6) and _canonical_name(parts[0]) == project else None
     if name.startswith(f"{project}-") and name.endswith(".tar.gz"):
         return name[len(project) + 1 : -7]
     for ending in _SDIST_ENDINGS:
         if name.endswith(ending):
             stem = name[: -len(ending)]
             for position, character in enumerate(stem):
-                if character == "-" and _normal(stem[:position]) == project:
+                if character == "-" and _canonical_name(stem[:position]) == project:
                     return stem[position + 1 :]
     return None
 
 
 def releases_of(project: str, files: Iterable[File], source: str = "") -> list[Release]:
-    """Newest first. Files that are not this project's wheels or sdists are left out."""
+    """Group files into releases, newest first, leaving out all but the project's wheels and sdists."""
     by_version: dict[Version, list[File]] = {}
     for file in files:
         with contextlib.suppress(InvalidVersion):

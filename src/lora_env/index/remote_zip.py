@@ -1,4 +1,4 @@
-"""A wheel opened over HTTP range requests, so that reading one member costs kilobytes."""
+"""A remote file read through HTTP range requests, so that one member of a wheel costs only kilobytes."""
 
 from __future__ import annotations
 
@@ -16,15 +16,17 @@ if TYPE_CHECKING:
     import httpx
 
 FIRST_RANGE = 96 * 1024
-"""Enough for most wheels' directory and METADATA, which sit at the end, to come in one request."""
+"""The least that a request asks for. Most wheels have their directory and METADATA this near the end."""
 
 
 class _RemoteFile(io.RawIOBase):
-    def __init__(self, http: Http, url: str, size: int | None, spill: IO[bytes]) -> None:
+    """A seekable file that fetches the ranges that are read, starting with the end of the file."""
+
+    def __init__(self, http: Http, url: str, size: int | None, whole_file: IO[bytes]) -> None:
         self._http = http
         self._url = url
-        self._spill = spill
-        self._whole = False
+        self._whole_file = whole_file
+        self._has_whole_file = False
         self._chunks: list[tuple[int, bytes]] = []
         self._position = 0
         self._size = size or 0
@@ -34,11 +36,12 @@ class _RemoteFile(io.RawIOBase):
         headers = {"Accept-Encoding": "identity"}
         # Some servers refuse a range that is longer than the file, or one counted from its end.
         if not self._http.get(
-            self._url, self._keep, {**headers, "Range": f"bytes={span}"}, also=(405, 416, 501)
+            self._url, self._store, {**headers, "Range": f"bytes={span}"}, also=(405, 416, 501)
         ):
-            self._http.get(self._url, self._keep, headers)
+            self._http.get(self._url, self._store, headers)
 
-    def _keep(self, response: httpx.Response) -> bool:
+    def _store(self, response: httpx.Response) -> bool:
+        """Keep the range or the whole file that a response carries. Return False if it carries neither."""
         if response.status_code == 206:
             span = re.fullmatch(r"bytes (\d+)-\d+/(\d+)", response.headers.get("Content-Range", ""))
             if span:
@@ -46,16 +49,17 @@ class _RemoteFile(io.RawIOBase):
                 self._chunks.append((int(span[1]), response.read()))
             return span is not None
         if response.status_code == 200:
-            self._spill.seek(0)
-            self._spill.truncate()
-            self._size = sum(self._spill.write(block) for block in response.iter_bytes())
-            self._whole = True
-        return self._whole
+            self._whole_file.seek(0)
+            self._whole_file.truncate()
+            self._size = sum(self._whole_file.write(block) for block in response.iter_bytes())
+            self._has_whole_file = True
+        return self._has_whole_file
 
-    def _held(self, start: int, end: int) -> bytes | None:
-        if self._whole:
-            self._spill.seek(start)
-            return self._spill.read(end - start)
+    def _stored(self, start: int, end: int) -> bytes | None:
+        """Return the bytes from `start` to `end`, or None if they have not been fetched."""
+        if self._has_whole_file:
+            self._whole_file.seek(start)
+            return self._whole_file.read(end - start)
         for offset, data in self._chunks:
             if offset <= start and end <= offset + len(data):
                 return data[start - offset : end - offset]
@@ -78,11 +82,11 @@ class _RemoteFile(io.RawIOBase):
         start, end = self._position, min(self._position + len(buffer), self._size)
         if start >= end:
             return 0
-        data = self._held(start, end)
+        data = self._stored(start, end)
         if data is None:
-            del self._chunks[1:-3]
+            del self._chunks[1:-3]  # Keep the file's end, with the directory, and the latest ranges.
             self._fetch(f"{start}-{min(max(end, start + FIRST_RANGE), self._size) - 1}")
-            data = self._held(start, end)
+            data = self._stored(start, end)
         if data is None:
             raise zipfile.BadZipFile("the server sent other bytes than the ones asked for")
         buffer[: len(data)] = data
@@ -92,6 +96,6 @@ class _RemoteFile(io.RawIOBase):
 
 @contextmanager
 def open_remote(http: Http, url: str, size: int | None = None) -> Iterator[IO[bytes]]:
-    """If the server ignores `Range`, the whole file is kept in a temporary one instead."""
-    with tempfile.SpooledTemporaryFile(4 * FIRST_RANGE) as spill:
-        yield cast("IO[bytes]", _RemoteFile(http, url, size, spill))
+    """Open a URL as a seekable file. If the server ignores `Range`, a temporary file takes all of it."""
+    with tempfile.SpooledTemporaryFile(4 * FIRST_RANGE) as whole_file:
+        yield cast("IO[bytes]", _RemoteFile(http, url, size, whole_file))

@@ -1,4 +1,4 @@
-"""The GPU architectures that a compiled library holds code for."""
+"""Finding the GPU architectures that a compiled library holds code for."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ _KINDS = {1: "compute", 2: "sm"}
 
 
 def cuda_architectures(library: bytes) -> set[str]:
-    """`sm_XX` for each cubin and `compute_XX` for each PTX in the library's fat binaries."""
-    found = set()
+    """Return `sm_XX` for each cubin and `compute_XX` for each PTX in the library's fat binaries."""
+    architectures = set()
     start = library.find(_MAGIC)
     while 0 <= start <= len(library) - _HEADER.size:
         _, version, header, size = _HEADER.unpack_from(library, start)
@@ -24,18 +24,20 @@ def cuda_architectures(library: bytes) -> set[str]:
                 if entry_header < _ENTRY.size:
                     break
                 if kind in _KINDS:
-                    found.add(f"{_KINDS[kind]}_{architecture}")
+                    architectures.add(f"{_KINDS[kind]}_{architecture}")
                 position += entry_header + payload
         start = library.find(_MAGIC, start + len(_MAGIC))
-    return found
+    return architectures
 
 
 def rocm_architectures(library: bytes) -> set[str]:
-    """Empty if the library's code objects are compressed, which hides their names."""
+    """Return the `gfx` names in a library, or none if its code objects are compressed, which hides them."""
     return {name.decode() for name in re.findall(rb"hipv?4?-amdgcn-amd-amdhsa--(gfx[0-9a-f]+)", library)}
 
 
 def in_order(architectures: set[str]) -> str:
+    """Return architectures as the matrix writes them: separated by spaces, oldest first, and PTX last."""
+
     def key(name: str) -> tuple[bool, int, str]:
         digits = re.sub(r"[af]$", "", name.rpartition("_")[2])
         return name.startswith("compute"), len(digits), digits
