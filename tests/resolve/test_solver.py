@@ -10,9 +10,10 @@ from packaging.version import Version
 from resolvelib import BaseReporter, ResolutionImpossible
 
 from lora_env.resolve.solver import resolvelib_patch, solve
-from lora_env.resolve.solver.backjumping import missed_solution, prove_unsatisfiable
-from lora_env.resolve.solver.candidates import Candidate
-from lora_env.resolve.solver.provider import Provider, SolverRequirement, needs_of
+from lora_env.resolve.solver.backjumping import find_missed_solution, prove_unsatisfiable
+from lora_env.resolve.solver.release_files import Candidate
+from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.requirement import SolverRequirement, requirements_for
 from lora_env.resolve.solver.resolvelib_patch import HistoryLost, PatchedResolution
 
 VERSIONS = [Version(number) for number in "4321"]
@@ -25,7 +26,7 @@ def parse(text):
         if optional:
             requirements.append(SolverRequirement(name=name, specifier=SpecifierSet(bound), optional=True))
         else:
-            requirements += needs_of(name, SpecifierSet(bound), [extra] if extra else [])
+            requirements += requirements_for(name, SpecifierSet(bound), [extra] if extra else [])
     return requirements
 
 
@@ -134,7 +135,7 @@ def test_resolvelibs_pins_meet_every_requirement(graphs):
 
 def test_the_second_search_finds_a_solution_exactly_when_one_exists(graphs):
     for graph, is_solvable in graphs.items():
-        pins = missed_solution(graph, graph.roots)
+        pins = find_missed_solution(graph, graph.roots)
         assert (pins is not None) == is_solvable, graph.data
         if pins:
             assert_meets(graph, pins)
@@ -206,5 +207,5 @@ def test_a_pin_that_fits_again_keeps_its_dependencies(data):
 def test_a_solution_that_resolvelib_misses_is_found(data):
     graph = Graph(data)
     assert has_solution(graph)
-    assert_meets(graph, missed_solution(graph, graph.roots))
+    assert_meets(graph, find_missed_solution(graph, graph.roots))
     assert_meets(graph, solve._find_pins(graph, graph.roots))

@@ -1,1 +1,1 @@
-"""From requirements, a target and the matrix to a lock."""
+"""This package turns requirements, a target and the matrix into a lock. `locker.Locker` is the way in."""

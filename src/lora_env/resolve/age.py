@@ -36,8 +36,8 @@ def dated_pins(
 
     pins = {
         name: public(pin)
-        for name, ask in asked.items()
-        if ask.required and (pin := ask.pin) and name not in direct
+        for name, requested in asked.items()
+        if requested.required and (pin := requested.pin) and name not in direct
     }
     for name in pins:
         finder.fetcher.prefetch(partial(releases, name))
@@ -71,7 +71,7 @@ def advice(
     asked: Mapping[str, RootRequirement], finder: Finder, direct: Collection[str]
 ) -> Iterator[Finding]:
     """From the libraries' pins alone, whose pages have been read already."""
-    libraries = {name: ask for name, ask in asked.items() if not finder.judge.matrix.governs(name)}
+    libraries = {name: requested for name, requested in asked.items() if not finder.judge.matrix.governs(name)}
     pins, long_ago = [], (date.today() - _OLD).isoformat()
     try:
         for pin in dated_pins(libraries, finder, direct) if len(libraries) >= _FEWEST_PINS else ():

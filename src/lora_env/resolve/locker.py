@@ -22,7 +22,7 @@ from lora_env.resolve import reuse
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
 from lora_env.resolve.loosening import loosened, loosening_advice, moves
-from lora_env.resolve.problem import TargetProblem, question_for
+from lora_env.resolve.problem import TargetProblem, problem_for
 from lora_env.resolve.root_requirements import merge
 from lora_env.resolve.stacks.ranking import needs_torch
 from lora_env.resolve.stacks.refusals import UnknownPackage, Unsatisfied, no_fitting_torch, refusal
@@ -142,7 +142,7 @@ class Locker(ExitStack):
         if existing and "zluda" not in request.upgrade_packages:
             target = replace(target, zluda=target.zluda or existing.target.zluda)
         judge = self._judge(target)
-        problem = question_for(judge, inputs.wanted)
+        problem = problem_for(judge, inputs.wanted)
         if existing and TORCH not in request.upgrade_packages:
             problem = replace(problem, keep=existing.stack)
         if request.installed is not None:

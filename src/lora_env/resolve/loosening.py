@@ -164,9 +164,9 @@ def _lines(lines: list[Line], steps: Steps) -> list[Line]:
     return [_applied(line, steps.get(line.name)) for line in lines if steps.get(line.name) != Step.DROP]
 
 
-def _centre(ask: RootRequirement) -> Version | None:
-    bounds = [Version(c.version.removesuffix(".*")) for c in ask.specifier if c.operator != "==="]
-    return ask.pin or max(bounds, default=None)
+def _centre(requested: RootRequirement) -> Version | None:
+    bounds = [Version(c.version.removesuffix(".*")) for c in requested.specifier if c.operator != "==="]
+    return requested.pin or max(bounds, default=None)
 
 
 def _changed(problem: TargetProblem, plan: _Plan) -> TargetProblem:
@@ -191,7 +191,7 @@ def _plans(problem: TargetProblem, ranking: Ranking, given: Steps) -> list[_Plan
     for choice in ranking.fitting():
         if not choice.stack or (steps := _steps_to(judge, choice.torch, asked)) is None:
             continue
-        staying = [name for name, ask in asked.items() if ask.required and steps.get(name) != Step.DROP]
+        staying = [name for name, requested in asked.items() if requested.required and steps.get(name) != Step.DROP]
         drops = sum(step == Step.DROP for step in steps.values())
         size = (
             drops if judge.target.backend == "cuda" else 0,
@@ -209,13 +209,13 @@ def _plans(problem: TargetProblem, ranking: Ranking, given: Steps) -> list[_Plan
 
 def _steps_to(judge: Judge, torch: Version, asked: Mapping[str, RootRequirement]) -> dict[str, Step] | None:
     """None if no change to the lines makes them fit this torch."""
-    bounded = {demand.requirement.name for demand in judge.demands(TORCH, torch, torch)}
+    bounded = {constraint.requirement.name for constraint in judge.demands(TORCH, torch, torch)}
     steps = {}
-    for name, ask in asked.items():
+    for name, requested in asked.items():
         if not (judge.matrix.governs(name) or name in judge.matrix.rules or name in bounded):
             continue
         for step in (None, Step.RELABEL, Step.MOVE):
-            changed = merge(_applied(line, step) for line in ask.lines)
+            changed = merge(_applied(line, step) for line in requested.lines)
             if (
                 changed[name].admits(torch)
                 if name == TORCH

@@ -59,7 +59,7 @@ class TargetProblem(Struct, frozen=True, kw_only=True):
         return Ranking(self.judge, asked, flavour=self.flavour, keep=keep, torch_at_cutoff=torch_at_cutoff)
 
 
-def question_for(judge: Judge, wanted: RequirementList) -> TargetProblem:
+def problem_for(judge: Judge, wanted: RequirementList) -> TargetProblem:
     lines, findings = _leave_out(judge, [line for line in wanted.lines if applies(line.marker, judge.target)])
     flavour, unused = _flavour(judge, wanted)
     return TargetProblem(judge=judge, lines=lines, flavour=flavour, findings=[*findings, *unused])

@@ -46,23 +46,23 @@ def merge(lines: Iterable[Line]) -> dict[str, RootRequirement]:
     asked: dict[str, RootRequirement] = {}
     for line in lines:
         if line.name:
-            ask = asked.setdefault(line.name, RootRequirement())
-            ask.specifier &= line.specifier
-            ask.extras |= line.extras
-            ask.required |= not line.constraint
-            ask.lines.append(line)
-    for ask in asked.values():
-        if overrides := [line for line in ask.lines if line.override]:
-            ask.specifier = SpecifierSet([clause for line in overrides for clause in line.specifier])
+            requested = asked.setdefault(line.name, RootRequirement())
+            requested.specifier &= line.specifier
+            requested.extras |= line.extras
+            requested.required |= not line.constraint
+            requested.lines.append(line)
+    for requested in asked.values():
+        if overrides := [line for line in requested.lines if line.override]:
+            requested.specifier = SpecifierSet([clause for line in overrides for clause in line.specifier])
     return asked
 
 
-def binds(demand: MatrixConstraint, asked: Mapping[str, RootRequirement]) -> bool:
+def binds(constraint: MatrixConstraint, asked: Mapping[str, RootRequirement]) -> bool:
     """Whether a lock of these lines must meet it. A partial one gives way to the user's own line."""
-    if demand.beside and not (demand.beside in asked and asked[demand.beside].required):
+    if constraint.beside and not (constraint.beside in asked and asked[constraint.beside].required):
         return False
-    ask = asked.get(demand.requirement.name)
-    return not (demand.partial and ask and disjoint(ask.specifier, demand.requirement.specifier))
+    requested = asked.get(constraint.requirement.name)
+    return not (constraint.partial and requested and disjoint(requested.specifier, constraint.requirement.specifier))
 
 
 def all_of(specifiers: Iterable[SpecifierSet]) -> SpecifierSet:

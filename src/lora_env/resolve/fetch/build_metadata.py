@@ -1,10 +1,11 @@
-"""Ask a project's own build backend for its metadata, in an environment of its own."""
+"""Ask a project's own build backend for its metadata, in an isolated environment."""
 
 from __future__ import annotations
 
 import os
 import subprocess
 import sys
+import tempfile
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
@@ -20,7 +21,7 @@ _BUILD_SECONDS = 600
 
 
 class _BuildEnvironment:
-    """An empty venv made by uv, in the shape that `build` expects."""
+    """An empty venv, made by uv, with the interface that the `build` library expects."""
 
     def __init__(self, folder: Path, sources: Sources) -> None:
         self._folder = folder
@@ -33,10 +34,10 @@ class _BuildEnvironment:
         (folder / "extra.cfg").write_text(f"[egg_info]\negg_base = {base}\n", "utf-8")
 
     def _uv(self, *arguments: str | Path, env: Mapping[str, str] | None = None) -> None:
-        done = uv.capture(*arguments, cwd=self._folder, env=env)
-        if done.returncode:
-            details = last_lines(done.stderr)
-            if "No solution found" in done.stderr and not self._sources.http.offline:
+        process = uv.capture(*arguments, cwd=self._folder, env=env)
+        if process.returncode:
+            details = last_lines(process.stderr)
+            if "No solution found" in process.stderr and not self._sources.http.offline:
                 raise BuildFailed("its build requirements cannot be met: " + " ".join(details))
             raise OutsideError(
                 "uv could not set up a build environment", "See uv's message.", details=details
@@ -58,8 +59,9 @@ class _BuildEnvironment:
 def _run_hook(
     cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
 ) -> None:
+    """Run one hook of a build backend with a time limit, and raise `BuildFailed` if the hook fails."""
     try:
-        done = subprocess.run(
+        process = subprocess.run(
             cmd,
             cwd=cwd,
             env={**os.environ, **(extra_environ or {})},
@@ -71,37 +73,40 @@ def _run_hook(
         )
     except subprocess.TimeoutExpired:
         raise BuildFailed(f"its build did not answer in {_BUILD_SECONDS} seconds") from None
-    if done.returncode:
-        output = done.stdout.decode("utf-8", "replace")
-        if full_disk.is_said_in(output):  # No fault of this version's, so no reason to lock another.
+    if process.returncode:
+        output = process.stdout.decode("utf-8", "replace")
+        if full_disk.is_said_in(output):  # A full disk is no reason to lock an older version.
             raise full_disk.error("a build", output)
         last = output.strip().splitlines()[-1:]
         raise BuildFailed(f"its build failed: {''.join(last).strip()}")
 
 
 def build_metadata(folder: Path, sources: Sources) -> Metadata:
-    import tempfile
+    """Return the metadata of the project in `folder`, by running the project's build code.
 
-    import build
+    `BuildFailed` means that this project is at fault, so another version may do. `OutsideError` means that
+    the network or the disk failed.
+    """
+    import build  # It is slow to load, and few locks build anything.
 
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as temporary, warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # They are addressed to the package's authors.
+        warnings.simplefilter("ignore")  # These warnings are for the package's authors.
         environment = _BuildEnvironment(Path(temporary), sources)
         try:
             builder = build.ProjectBuilder.from_isolated_env(environment, folder, _run_hook)
             environment.install(builder.build_system_requires)
             try:
-                # Few need more than they declare, and asking takes as long as the answer itself.
-                written = Path(builder.metadata_path(Path(temporary, "metadata")), "METADATA")
+                # Few backends need more than they declare, and asking takes as long as the build.
+                metadata_path = Path(builder.metadata_path(Path(temporary, "metadata")), "METADATA")
             except (build.BuildBackendException, BuildFailed):
-                if not (more := builder.get_requires_for_build("wheel")):
+                if not (further_requirements := builder.get_requires_for_build("wheel")):
                     raise
-                environment.install(more)
-                written = Path(builder.metadata_path(Path(temporary, "again")), "METADATA")
+                environment.install(further_requirements)
+                metadata_path = Path(builder.metadata_path(Path(temporary, "again")), "METADATA")
         except build.BuildBackendException as error:
             if isinstance(error.exception, OutsideError):
                 raise error.exception from None
             raise BuildFailed(str(error.exception)) from None
         except build.BuildException as error:
             raise BuildFailed(str(error)) from None
-        return parse_metadata(written.read_text("utf-8", "replace"))
+        return parse_metadata(metadata_path.read_text("utf-8", "replace"))

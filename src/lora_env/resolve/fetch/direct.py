@@ -1,4 +1,4 @@
-"""Packages that a line names by their place: a folder, a file or a git repository."""
+"""Read direct requirements: the lines that name a folder, a file or a git repository instead of a release."""
 
 from __future__ import annotations
 
@@ -26,65 +26,76 @@ from lora_env.target import Target
 from lora_env.values import Struct, replace
 
 
-class Direct(Struct, frozen=True, eq=False):
+class DirectPackage(Struct, frozen=True, eq=False):
+    """A package that was read from the folder, file or repository that its line names."""
+
     line: Line
+    """The line, with the name and the version that the package turned out to have."""
     metadata: Metadata
     package: LockedPackage
-    """Without its file, which is hashed only once the lock is certain."""
+    """The entry for the lock. It lacks its file, which is hashed only once the lock is certain."""
     file: File | None = None
 
 
-def _place(line: Line) -> object:
+def _location(line: Line) -> object:
     return line.folder, line.file, line.git, line.subdirectory
 
 
 class DirectReader(Struct, frozen=True):
+    """Reads the direct requirements of one target."""
+
     reader: SourceReader
     root: Path
     target: Target
     kept: Mapping[str, LockedPackage]
+    """The existing lock's packages, whose commits and hashes are used again."""
     renews: Callable[[str], bool]
+    """Tells whether a package is being upgraded, and so must be read afresh."""
     no_build: bool
 
-    def read_all(self, lines: list[Line]) -> dict[str, Direct]:
-        """Also those that they in turn name by a URL. Where both name a package, the user's line wins."""
-        found: dict[str, Direct] = {}
+    def read_all(self, lines: list[Line]) -> dict[str, DirectPackage]:
+        """Return the direct packages by name, including those that their metadata names by URL.
+
+        Where both the user and a package's metadata name a package, the user's line wins.
+        """
+        packages: dict[str, DirectPackage] = {}
         queue = [(line, True) for line in lines if line.is_direct]
         for line, is_users in queue:
-            if not is_users and line.name in found:
+            if not is_users and line.name in packages:
                 continue
             direct = self._read(line)
             name = direct.metadata.name
-            if (other := found.get(name)) and _place(other.line) != _place(line):
-                message = f"{other.line.origin} and {line.origin} are both projects named {name}"
+            if (earlier := packages.get(name)) and _location(earlier.line) != _location(line):
+                message = f"{earlier.line.origin} and {line.origin} are both projects named {name}"
                 raise UsageError(message, "Keep one of them.")
-            extras = line.extras.union(*(one.extras for one in lines if one.name == name))
-            extras |= other.line.extras if other else set()
-            is_bound = line.constraint and (other is None or other.line.constraint)
+            extras = line.extras.union(*(named.extras for named in lines if named.name == name))
+            extras |= earlier.line.extras if earlier else set()
+            is_constraint = line.constraint and (earlier is None or earlier.line.constraint)
             pin = SpecifierSet(f"=={direct.package.version}")
-            no_deps = line.no_deps and (other is None or other.line.no_deps)
+            no_deps = line.no_deps and (earlier is None or earlier.line.no_deps)
             line = replace(
-                line, name=name, specifier=pin, extras=extras, constraint=is_bound, no_deps=no_deps
+                line, name=name, specifier=pin, extras=extras, constraint=is_constraint, no_deps=no_deps
             )
-            found[name] = replace(direct, line=line)
-            queue += [(further, False) for further in self._further(found[name])]
-        return found
+            packages[name] = replace(direct, line=line)
+            queue += [(dependency, False) for dependency in self._url_dependencies(packages[name])]
+        return packages
 
-    def _further(self, direct: Direct) -> list[Line]:
+    def _url_dependencies(self, direct: DirectPackage) -> list[Line]:
+        """Return a constraint line for each dependency that the package names by URL."""
         lines, origin = [], f"the metadata of {direct.metadata.name}"
         for text in (text for text in direct.metadata.requires if "@" in text and not direct.line.no_deps):
             try:
-                needed = Requirement(text)
-                wanted = any(applies(needed.marker, self.target, e) for e in ("", *direct.line.extras))
-                # A project from the network has no say over what is taken from this machine.
-                if wanted and needed.url and (direct.line.folder or not needed.url.startswith("file:")):
-                    line = parse_line(f"{needed.name} @ {needed.url}", origin, self.root, self.root)
-                    lines.append(replace(line, constraint=True, extras=frozenset(needed.extras)))
+                requirement = Requirement(text)
+                is_needed = any(applies(requirement.marker, self.target, e) for e in ("", *direct.line.extras))
+                # A project from the network may not name files on this machine.
+                if is_needed and requirement.url and (direct.line.folder or not requirement.url.startswith("file:")):
+                    line = parse_line(f"{requirement.name} @ {requirement.url}", origin, self.root, self.root)
+                    lines.append(replace(line, constraint=True, extras=frozenset(requirement.extras)))
             except (InvalidRequirement, Unreadable):
-                continue  # The resolver meets the same text, and reports it.
+                continue  # The resolver reads the same line later, and reports it.
         return lines
 
-    def _read(self, line: Line) -> Direct:
+    def _read(self, line: Line) -> DirectPackage:
         if self.no_build and not line.file.endswith(".whl") and ".whl?" not in line.file:
             message = f"{line.origin}: {line.text} would have to be built, which --no-build forbids"
             raise UsageError(message, "List a wheel of it, or drop --no-build.")
@@ -97,7 +108,7 @@ class DirectReader(Struct, frozen=True):
                 revision = self._kept_commit(line) or line.git.ref
                 commit, metadata, with_torch = self.reader.of_git(line.git.url, revision, line.subdirectory)
             else:
-                file, metadata, with_torch = self._of_file(line)
+                file, metadata, with_torch = self._read_file(line)
             version = Version(metadata.version)
         except (BuildFailed, InvalidVersion) as error:
             message = f"{line.origin}: cannot read the project in {line.text}: {error}"
@@ -116,9 +127,10 @@ class DirectReader(Struct, frozen=True):
             commit=commit,
             builds_with_torch=with_torch,
         )
-        return Direct(line, metadata, package, file)
+        return DirectPackage(line, metadata, package, file)
 
     def _refuse_other_platform(self, line: Line) -> None:
+        """Raise `Unsatisfied`, before any download, if the line names a wheel for another target."""
         name, target = unquote(line.file.partition("?")[0]).rpartition("/")[2], self.target
         if not name.endswith(".whl"):
             return
@@ -128,21 +140,23 @@ class DirectReader(Struct, frozen=True):
             return any(ranks.of(name) is not None for ranks in both)
 
         if not fits(target.python):
-            fault = (
+            finding_id = (
                 finding_ids.PYTHON_UNSUPPORTED
                 if any(fits(f"3.{minor}") for minor in range(7, 20))
                 else finding_ids.NO_WHEEL
             )
             message = f"{name} does not install on {target.platform} with Python {target.python}"
             fix = "List the wheel for this target, or give the line a marker."
-            raise Unsatisfied([Finding(fault, "error", (line.name,), message, fix)], [line])
+            raise Unsatisfied([Finding(finding_id, "error", (line.name,), message, fix)], [line])
 
     def _kept_commit(self, line: Line) -> str:
+        """Return the commit that the existing lock has for this repository and ref, or ""."""
         assert line.git
         place = (line.git.url, line.git.ref, line.subdirectory)
         return next((p.commit for p in self.kept.values() if (p.repository, p.ref, p.path) == place), "")
 
-    def _of_file(self, line: Line) -> tuple[File, Metadata, bool]:
+    def _read_file(self, line: Line) -> tuple[File, Metadata, bool]:
+        """Return a wheel's or an archive's file, its metadata, and whether it builds against torch."""
         source = f"url:{line.file}"
         index = self.reader.sources.index(source)
         (file,) = index.files(line.name)

@@ -1,4 +1,4 @@
-"""Releases and their metadata, fetched in parallel and at most once."""
+"""Fetch the releases of packages and their metadata, in parallel and at most once each."""
 
 from __future__ import annotations
 
@@ -18,10 +18,16 @@ from lora_env.resolve.fetch.workers import Workers
 from lora_env.resolve.stacks.refusals import StackIndexError
 
 _THREADS = 32
-"""More would be little quicker, and a name server may drop a larger burst of look-ups."""
+"""More threads would be little quicker, and a name server may drop a larger burst of look-ups."""
 
 
 class Fetcher:
+    """Fetches and remembers releases and metadata for all the targets of one command.
+
+    A `source` is `pypi`, a stack's index such as `pytorch/cu118`, or one of the user's: `index:URL`,
+    `links:URL` or `url:URL`.
+    """
+
     def __init__(self, matrix: Matrix, sources: Sources) -> None:
         self.matrix = matrix
         self.sources = sources
@@ -29,17 +35,19 @@ class Fetcher:
         sources.http.before_request.append(self._workers.start)
         self._once = Once()
         self.guesses: dict[Hashable, object] = {}
-        """Who was the first to fetch each thing ahead."""
+        """The prefetches that have been claimed, so that other stacks and targets do not repeat them."""
         self._recorded: dict[File, Metadata] = {}
 
     def close(self) -> None:
         self._workers.close()
 
     def prefetch(self, work: Callable[[], object]) -> None:
-        """Do it in the background. If it fails, whoever really needs the answer gets the error."""
+        """Run `work` in the background. If it fails, the caller that later needs its answer gets the error.
+        """
         self._workers.submit(work)
 
     def releases(self, source: str, name: str) -> list[Release]:
+        """Return a package's releases at one source, newest first."""
         index = self.sources.index(source)
         self._once(source, lambda: index.url)
         try:
@@ -55,24 +63,30 @@ class Fetcher:
             ) from None
 
     def _releases(self, source: str, name: str) -> list[Release]:
-        """A flavour's page also lists files of the folder above it, which are builds of no known flavour."""
+        """Fetch the releases, leaving out unlabelled files from the folder above a flavour's index.
+
+        A flavour's page lists those files too, but they are builds of no known flavour.
+        """
         index = self.sources.index(source)
         if source == PYPI or ":" in source or name not in self.matrix.built_packages:
             return index.releases(name, source)
-        above = urlsplit(urljoin(index.url, "..")).path
-        own = (f for f in index.files(name) if "+" in f.name or urlsplit(urljoin(f.url, ".")).path != above)
-        return releases_of(name, own, source)
+        parent_path = urlsplit(urljoin(index.url, "..")).path
+        own_files = (f for f in index.files(name) if "+" in f.name or urlsplit(urljoin(f.url, ".")).path != parent_path)
+        return releases_of(name, own_files, source)
 
     def offered(self, sources: Sequence[str], name: str, fallback: str | None) -> list[Release]:
-        """Those of the first index that has the name, so that none can be captured, and of all links."""
+        """Return the releases from the first index that has the package, plus those from all `--find-links`.
+
+        Only one index counts, so that a public package cannot take over a private one's name.
+        """
         indexes = [s for s in sources if s.startswith("index:") and not self.sources.is_torch_mirror(s)]
-        in_turn = (self.releases(source, name) for source in (*indexes, fallback) if source)
-        found = next(filter(None, in_turn), [])
-        linked = [one for s in sources if s.startswith("links:") for one in self.releases(s, name)]
-        return sorted([*linked, *found], key=lambda one: one.version, reverse=True) if linked else found
+        per_index = (self.releases(source, name) for source in (*indexes, fallback) if source)
+        from_index = next(filter(None, per_index), [])
+        linked = [release for s in sources if s.startswith("links:") for release in self.releases(s, name)]
+        return sorted([*linked, *from_index], key=lambda release: release.version, reverse=True) if linked else from_index
 
     def recorded(self, source: str, name: str, platform: str) -> list[Release]:
-        """The matrix's records of an index, in the shape that its page would have."""
+        """Return the releases that the matrix records for an index, so that no request to it is needed."""
         files = []
         for record in self.matrix.records(source, name, platform) if source != PYPI else ():
             for file_name, sha256 in record.files:
@@ -81,6 +95,7 @@ class Fetcher:
         return releases_of(name, files, source)
 
     def metadata(self, source: str, wheel: File) -> Metadata:
+        """Return a wheel's metadata, from the matrix's record if there is one."""
         return self._recorded.get(wheel) or self._once(
             wheel, lambda: self.sources.index(source).metadata(wheel)
         )

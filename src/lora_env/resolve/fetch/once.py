@@ -1,4 +1,4 @@
-"""Answers that are worked out at most once, however many threads ask."""
+"""Compute each answer at most once, however many threads ask for it."""
 
 from __future__ import annotations
 
@@ -10,7 +10,10 @@ T = TypeVar("T")
 
 
 class Once:
-    """The first thread to ask does the work, so no thread waits for one that has not started."""
+    """A thread-safe cache of results and exceptions, by key.
+
+    The first thread to ask does the work itself, so no thread ever waits for work that is still in a queue.
+    """
 
     def __init__(self) -> None:
         self._answers: dict[Hashable, Any] = {}

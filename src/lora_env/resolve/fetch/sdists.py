@@ -1,8 +1,9 @@
-"""The dependencies of sdists, folders and repositories, building them only if they do not say."""
+"""Read the dependencies of sdists, folders and repositories, building only those that declare none."""
 
 from __future__ import annotations
 
 import contextlib
+import tempfile
 import threading
 from collections.abc import Callable
 from pathlib import Path
@@ -12,6 +13,7 @@ from lora_env.distributions import source_trees
 from lora_env.distributions.metadata import Metadata
 from lora_env.distributions.source_trees import BuildFailed, GpuBuildSigns
 from lora_env.errors import UsageError
+from lora_env.index.git import COMMIT, check_out
 from lora_env.index.pages import File
 from lora_env.index.sources import Sources
 from lora_env.project.local import folder_digest
@@ -20,6 +22,8 @@ from lora_env.values import asdict
 
 
 class SourceReader:
+    """Reads and caches the metadata of packages that come as source, for all the targets of one command."""
+
     def __init__(self, sources: Sources, announce: Callable[[str], None]) -> None:
         self.sources = sources
         self.announce = announce
@@ -30,53 +34,57 @@ class SourceReader:
         self._cleanup = contextlib.ExitStack()
         self._locks: dict[object, threading.Lock] = {}
 
-    def _alone_with(self, source: object) -> threading.Lock:
-        """So that targets which are locked side by side fetch and build each source once."""
+    def _lock_for(self, source: object) -> threading.Lock:
+        """Return the lock that makes parallel targets fetch and build each source only once."""
         return self._locks.setdefault(source, threading.Lock())
 
     def of_folder(self, folder: Path, *, refresh: bool = False) -> tuple[Metadata, bool]:
-        """Its metadata, and whether it is built against torch."""
+        """Return a project folder's metadata, and whether the project builds against torch."""
         if source_trees.torch_evidence(folder).with_torch:
             return source_trees.without_building(folder), True
         if declared := source_trees.declared(folder):
             return declared, False
         key = f"{folder.resolve()}:{folder_digest(folder)}"
-        with self._alone_with(folder):
+        with self._lock_for(folder):
             cached = None if refresh and key not in self._built else self.sources.cache.get("folders-1", key)
             if cached is None:
                 cached = asdict(self._build(folder, f"the project in {folder}"))
                 self.sources.cache.put("folders-1", key, cached)
                 self._built.add(key)
-        return _restored(cached), False
+        return _metadata_from_cache(cached), False
 
-    def of_git(self, repository: str, revision: str, inside: str) -> tuple[str, Metadata, bool]:
-        """Its commit too. A branch is looked up once, so that every target gets the same."""
-        from lora_env.index.git import COMMIT, check_out
+    def of_git(self, repository: str, revision: str, subdirectory: str) -> tuple[str, Metadata, bool]:
+        """Return a revision's commit, its metadata, and whether the project builds against torch.
 
-        with self._alone_with(repository):
+        A branch is looked up once, so that every target gets the same commit.
+        """
+        with self._lock_for(repository):
             commit = self._commits.get((repository, revision), revision)
-            cached = COMMIT.fullmatch(commit) and self.sources.cache.get("commits-1", f"{commit}:{inside}")
+            cached = COMMIT.fullmatch(commit) and self.sources.cache.get("commits-1", f"{commit}:{subdirectory}")
             if not cached:
                 self.announce(f"Fetching {repository}")
-                folder = self._scratch() / "source"
+                folder = self._temporary_folder() / "source"
                 commit = check_out(self.sources.address(repository), commit, self.sources.http, folder)
-                folder = _project_in(folder, inside)
+                folder = _project_in(folder, subdirectory)
                 if with_torch := source_trees.torch_evidence(folder).with_torch:
                     metadata = source_trees.without_building(folder)
                 else:
                     metadata = source_trees.declared(folder) or self._build(folder, repository)
                 cached = [asdict(metadata), with_torch]
-                self.sources.cache.put("commits-1", f"{commit}:{inside}", cached)
+                self.sources.cache.put("commits-1", f"{commit}:{subdirectory}", cached)
                 self._commits[repository, revision] = commit
-        return commit, _restored(cached[0]), cached[1]
+        return commit, _metadata_from_cache(cached[0]), cached[1]
 
-    def inspect(self, source: str, file: File, inside: str = "") -> GpuBuildSigns:
-        """Look into an sdist without running any of it."""
+    def inspect(self, source: str, file: File, subdirectory: str = "") -> GpuBuildSigns:
+        """Return the signs that an sdist compiles GPU code, without running any of its code."""
         return GpuBuildSigns(
-            *self._remembered("gpu-sdists-2", source, file, inside, source_trees.gpu_evidence)
+            *self._read_cached("gpu-sdists-2", source, file, subdirectory, source_trees.gpu_evidence)
         )
 
-    def of_sdist(self, source: str, file: File, inside: str = "", *, with_torch: bool = False) -> Metadata:
+    def of_sdist(self, source: str, file: File, subdirectory: str = "", *, with_torch: bool = False) -> Metadata:
+        """Return an sdist's metadata. One that builds against torch is never built, since torch is not
+        there.
+        """
         def read(folder: Path) -> dict[str, Any]:
             if with_torch:
                 return asdict(source_trees.without_building(folder))
@@ -85,35 +93,39 @@ class SourceReader:
                 metadata = source_trees.declared(folder) or self._build(folder, file.name)
             return asdict(metadata)
 
-        return _restored(self._remembered("sdists-1", source, file, inside, read))
+        return _metadata_from_cache(self._read_cached("sdists-1", source, file, subdirectory, read))
 
-    def _remembered(
-        self, kind: str, source: str, file: File, inside: str, read: Callable[[Path], Any]
+    def _read_cached(
+        self, kind: str, source: str, file: File, subdirectory: str, read: Callable[[Path], Any]
     ) -> Any:
-        with self._alone_with(file):
+        """Return what `read` gives for the unpacked sdist, through the cache section `kind`.
+
+        A local file without a hash may have changed, so it is always read. A failure is remembered only for
+        this command.
+        """
+        with self._lock_for(file):
             if file in self._failed:
                 raise self._failed[file]
-            key = (file.sha256 or file.url) + inside
+            key = (file.sha256 or file.url) + subdirectory
             answer = None if key.startswith("file:") else self.sources.cache.get(kind, key)
             if answer is None:
                 try:
-                    answer = read(_project_in(self._unpacked(source, file), inside))
+                    answer = read(_project_in(self._unpacked(source, file), subdirectory))
                 except (BuildFailed, UsageError) as error:
                     self._failed[file] = BuildFailed(str(error))
                     raise self._failed[file] from None
                 self.sources.cache.put(kind, key, answer)
         return answer
 
-    def _scratch(self) -> Path:
-        import tempfile
-
+    def _temporary_folder(self) -> Path:
         return Path(self._cleanup.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)))
 
     def _unpacked(self, source: str, file: File) -> Path:
+        """Download and unpack an sdist once, and return its top folder."""
         if file not in self._folders:
             from lora_env.archives import ArchiveError, unpack  # A warm cache needs no tarfile or zipfile.
 
-            scratch = self._scratch()
+            scratch = self._temporary_folder()
             self.sources.index(source).download(file, scratch / file.name)
             try:
                 self._folders[file] = unpack(scratch / file.name, scratch / "source")
@@ -129,13 +141,14 @@ class SourceReader:
         return build_metadata(folder, self.sources)
 
 
-def _project_in(folder: Path, inside: str) -> Path:
-    if not any((folder / inside / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise BuildFailed(f"it has no pyproject.toml or setup.py{f' in {inside}' if inside else ''}")
-    return folder / inside
+def _project_in(folder: Path, subdirectory: str) -> Path:
+    """Return the project's folder, or raise `BuildFailed` if it has no build files."""
+    if not any((folder / subdirectory / name).is_file() for name in ("pyproject.toml", "setup.py")):
+        raise BuildFailed(f"it has no pyproject.toml or setup.py{f' in {subdirectory}' if subdirectory else ''}")
+    return folder / subdirectory
 
 
-def _restored(data: dict[str, Any]) -> Metadata:
+def _metadata_from_cache(data: dict[str, Any]) -> Metadata:
     return Metadata(
         data["name"], data["version"], tuple(data["requires"]), data["requires_python"], tuple(data["extras"])
     )

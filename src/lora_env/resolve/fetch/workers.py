@@ -1,4 +1,4 @@
-"""Threads for work that may turn out not to be needed, and that therefore never hold up the exit."""
+"""Background threads for work that may turn out not to be needed."""
 
 from __future__ import annotations
 
@@ -8,29 +8,35 @@ from queue import SimpleQueue
 
 
 class Workers:
-    """concurrent.futures would wait at exit for a request that has stalled, even after Ctrl-C.
+    """A pool of daemon threads, which never holds up the exit.
 
-    Work waits for `start`: while the cache has every answer, doing it ahead only does it twice.
+    `concurrent.futures` would wait at exit for a stalled request, even after Ctrl-C. Submitted work waits
+    for `start`, because while the cache has every answer, working ahead only does the work twice.
     """
 
-    def __init__(self, most: int) -> None:
+    def __init__(self, most_threads: int) -> None:
         self._queue: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-        self._unstarted = most
+        self._unstarted = most_threads
         self._is_started = self._is_closed = False
         self._lock = threading.Lock()
 
     def submit(self, work: Callable[[], object]) -> None:
         if not self._is_closed:
             self._queue.put(work)
-            self._hire()
+            self._add_thread()
 
     def start(self) -> None:
+        """Begin the work that was submitted, and from now on begin new work at once."""
         if not self._is_started:
             self._is_started = True
-            self._hire()
+            self._add_thread()
 
-    def _hire(self) -> None:
-        """One thread. It hires the next, since starting one means waiting for the interpreter."""
+    def _add_thread(self) -> None:
+        """Start one thread if work is waiting.
+
+        Each new thread starts the next, because starting a thread makes the caller wait for the interpreter
+        lock.
+        """
         with self._lock:
             is_wanted = self._is_started and self._unstarted and not self._queue.empty()
             self._unstarted -= bool(is_wanted)
@@ -39,13 +45,14 @@ class Workers:
 
     def _work(self) -> None:
         while (work := self._queue.get()) and not self._is_closed:
-            self._hire()
+            self._add_thread()
             try:
                 work()
-            except Exception:  # Whoever really needs the answer meets the same error.
+            except Exception:  # The caller that needs the answer gets the same error.
                 continue
         self._queue.put(None)
 
     def close(self) -> None:
+        """Drop the work that has not begun, without waiting for the rest."""
         self._is_closed = True
         self._queue.put(None)

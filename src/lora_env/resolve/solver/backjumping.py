@@ -13,9 +13,10 @@ from collections.abc import Iterator
 
 from resolvelib.structs import RequirementInformation
 
-from lora_env.resolve.solver.candidates import Candidate
+from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.conflicts import Cause
-from lora_env.resolve.solver.provider import Provider, SolverRequirement
+from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.requirement import SolverRequirement
 from lora_env.values import Struct, field
 
 _MOST_UNDONE = 500
@@ -28,7 +29,7 @@ def prove_unsatisfiable(provider: Provider, roots: list[SolverRequirement]) -> l
     return search.causes
 
 
-def missed_solution(provider: Provider, roots: list[SolverRequirement]) -> dict[str, Candidate] | None:
+def find_missed_solution(provider: Provider, roots: list[SolverRequirement]) -> dict[str, Candidate] | None:
     search = _Search(provider, heeds_pins=True)
     return search.pins if search.run(roots) else None
 
@@ -82,13 +83,13 @@ class _Search:
         return True
 
     def _add(self, needs: list[SolverRequirement], parent: Candidate | None) -> None:
-        for need in needs:
-            self._needs[name := self._provider.identify(need)].append(RequirementInformation(need, parent))
+        for requirement in needs:
+            self._needs[name := self._provider.identify(requirement)].append(RequirementInformation(requirement, parent))
             self._preferences.pop(name, None)
 
     def _unpin(self, name: str) -> None:
-        for need in self._provider.get_dependencies(self.pins.pop(name)):
-            self._needs[needed := self._provider.identify(need)].pop()
+        for requirement in self._provider.get_dependencies(self.pins.pop(name)):
+            self._needs[needed := self._provider.identify(requirement)].pop()
             self._preferences.pop(needed, None)
 
     def _next(self) -> str | None:
@@ -116,9 +117,9 @@ class _Search:
 
     def _may_be_met(self, needs: list[SolverRequirement], decision: _Decision) -> bool:
         """They have just been added. If not, the decision that brought them is told why."""
-        for need in needs:
-            pin = self.pins.get(name := self._provider.identify(need))
-            if pin and self._provider.is_satisfied_by(need, pin) and self._heeds_pins:
+        for requirement in needs:
+            pin = self.pins.get(name := self._provider.identify(requirement))
+            if pin and self._provider.is_satisfied_by(requirement, pin) and self._heeds_pins:
                 continue
             if next((further := self._decision(name)).left, None) is None:
                 decision.blamed |= further.blamed - {decision.name}

@@ -11,8 +11,9 @@ from lora_env.findings import Finding
 from lora_env.matrix.judge import TORCH
 from lora_env.project.lines import Line
 from lora_env.resolve.root_requirements import RootRequirement, disjoint
-from lora_env.resolve.solver.candidates import Candidate
-from lora_env.resolve.solver.provider import Provider, SolverRequirement
+from lora_env.resolve.solver.release_files import Candidate
+from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.requirement import SolverRequirement
 from lora_env.resolve.stacks.refusals import UnknownPackage
 from lora_env.values import Struct
 
@@ -34,8 +35,8 @@ class Conflict(Struct, frozen=True):
 def explain(provider: Provider, causes: Iterable[Cause]) -> Conflict:
     asked = provider.finder.asked
     by_name: dict[str, list[Cause]] = {}
-    for need, parent in causes:
-        by_name.setdefault(need.name, []).append((need, parent))
+    for requirement, parent in causes:
+        by_name.setdefault(requirement.name, []).append((requirement, parent))
     findings = list(dict.fromkeys(_finding(provider, name, group) for name, group in by_name.items()))[
         :_MOST_SHOWN
     ]
@@ -46,35 +47,35 @@ def explain(provider: Provider, causes: Iterable[Cause]) -> Conflict:
             names.append(name)
             name = "" if asked.get(name, RootRequirement()).required else provider.reached_from.get(name, "")
     torch_bound = SpecifierSet()
-    for need, parent in by_name.get(TORCH, ()):
-        if parent and (ask := asked.get(parent.name)) and ask.required and (ask.pin or parent.direct):
-            torch_bound &= need.specifier
+    for requirement, parent in by_name.get(TORCH, ()):
+        if parent and (requested := asked.get(parent.name)) and requested.required and (requested.pin or parent.direct):
+            torch_bound &= requirement.specifier
     return Conflict(
         findings, [line for name in names for line in asked.get(name, RootRequirement()).lines], torch_bound
     )
 
 
 def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
-    if vetoes := [need.veto for need, _ in causes if need.veto]:
+    if vetoes := [requirement.veto for requirement, _ in causes if requirement.veto]:
         return vetoes[0]
     finder = provider.finder
     # Backtracking meets one parent in many versions; its newest speaks for them all.
     newest: dict[str, list[Cause]] = {}
-    for need, parent in causes:
+    for requirement, parent in causes:
         group = newest.setdefault(parent.name if parent else "", [])
         if not group or group[0][1] is None or parent is None or group[0][1].version == parent.version:
-            group.append((need, parent))
+            group.append((requirement, parent))
     causes = [cause for group in newest.values() for cause in group]
     lines = finder.asked.get(name, RootRequirement()).lines
     specs = [f"{line.origin} asks for {line.text}" for line in lines]
     specs += [
-        f"{parent.name} {parent.version} needs {name}{need.specifier}" for need, parent in causes if parent
+        f"{parent.name} {parent.version} needs {name}{requirement.specifier}" for requirement, parent in causes if parent
     ]
     told = "; ".join(list(dict.fromkeys(specs))[:_MOST_SHOWN])
     packages = (name, *(parent for parent in newest if parent and parent != name))
 
-    any_age = any(need.any_age for need, _ in causes)
-    clauses = [clause for need, _ in causes for clause in need.specifier]
+    any_age = any(requirement.any_age for requirement, _ in causes)
+    clauses = [clause for requirement, _ in causes for clause in requirement.specifier]
     specifier = SpecifierSet(clauses) & finder.asked.get(name, RootRequirement()).specifier
     outcomes = [] if provider.is_direct(name) else list(finder.outcomes(name, specifier, any_age=any_age))
     reasons = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
@@ -84,8 +85,8 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
             reason = next((r for r in reasons if r.id != finding_ids.TORCH_MISMATCH), reason)
         packages = tuple(dict.fromkeys((*reason.packages, *packages)))
         return Finding(reason.id, "error", packages, f"{reason.message} ({told})", reason.fix)
-    if demand := next((need.demand for need, _ in causes if need.demand and need.specifier), None):
-        return demand.finding(
+    if constraint := next((requirement.constraint for requirement, _ in causes if requirement.constraint and requirement.specifier), None):
+        return constraint.finding(
             f"no such {name} suits all" + (f" ({told})" if len(newest) > 1 or lines else "")
         )
     if outcomes or provider.is_direct(name) or disjoint(specifier, specifier):

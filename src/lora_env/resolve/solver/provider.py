@@ -22,44 +22,27 @@ from lora_env.index.pages import File
 from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.stacks import PYPI
-from lora_env.resolve.fetch.direct import Direct
+from lora_env.resolve.fetch.direct import DirectPackage
 from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.root_requirements import ANY, all_of, binds, pin_of
-from lora_env.resolve.solver.candidates import COMPILED, Candidate, Finder, gpu_source_refusal
+from lora_env.resolve.solver.candidates import Finder
+from lora_env.resolve.solver.release_files import COMPILED, Candidate, gpu_source_refusal
+from lora_env.resolve.solver.prefetching import Prefetcher
+from lora_env.resolve.solver.requirement import SolverRequirement, requirements_for
 from lora_env.resolve.solver.requires_dist import dependency_in
 from lora_env.values import Struct, replace
 
-if TYPE_CHECKING:
-    from resolvelib.structs import RequirementInformation
+from resolvelib.structs import RequirementInformation
 
 TORCHVISION = "torchvision"
 _VETOED = "not "
 _MOST_BUILD_FAILURES = 3
-MOST_RETRIES = 600
+_MOST_RETRIES = 600
 """Of packages in other versions than their first."""
 
 
-class SolverRequirement(Struct, frozen=True, kw_only=True):
-    name: str
-    extra: str = ""
-    specifier: SpecifierSet = ANY
-    optional: bool = False
-    """It bounds the package without asking for it."""
-    implied: bool = False
-    """It is lora-env's addition, not its parent's dependency."""
-    any_age: bool = False
-    """Its parent is of the stack, or was let past `--exclude-newer` for the stack's sake."""
-    demand: MatrixConstraint | None = None
-    veto: Finding | None = None
-    """Nothing meets it. This is how a candidate is turned down once its metadata has been read."""
-
-
-def needs_of(name: str, specifier: SpecifierSet, extras: Iterable[str]) -> list[SolverRequirement]:
-    return [SolverRequirement(name=name, extra=extra, specifier=specifier) for extra in ("", *sorted(extras))]
-
-
 class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
-    def __init__(self, finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -> None:
+    def __init__(self, finder: Finder, reader: SourceReader, directs: Mapping[str, DirectPackage]) -> None:
         self.finder = finder
         self.target = finder.judge.target
         self.passed_over: dict[Candidate, Finding] = {}
@@ -72,7 +55,7 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         """How many versions of each package have been read."""
         self._order = {name: number for number, name in enumerate(finder.asked)}
         self._dependencies: dict[Candidate, list[SolverRequirement]] = {}
-        self._looked_ahead: set[tuple[str, ...]] = set()
+        self.prefetcher = Prefetcher(finder, directs, self.metadata, self._declared)
         self.reached_from: dict[str, str] = {}
         """For each package, one that needed it."""
 
@@ -97,9 +80,9 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
             name in (cause.requirement.name, cause.parent.name if cause.parent else "")
             for cause in backtrack_causes
         )
-        operators = {clause.operator for need in needs for clause in need.specifier}
+        operators = {clause.operator for requirement in needs for clause in requirement.specifier}
         return (
-            all(need.optional for need in needs),
+            all(requirement.optional for requirement in needs),
             name != TORCH and name not in self._directs,
             "==" not in operators,
             not in_conflict,
@@ -158,20 +141,19 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
     def get_dependencies(self, candidate: Candidate) -> list[SolverRequirement]:
         if candidate not in self._dependencies:
             self.tries[candidate.name] += not candidate.extra
-            if self.tries[candidate.name] > 1 and self.tries.total() - len(self.tries) > MOST_RETRIES:
-                raise ResolutionTooDeep(MOST_RETRIES)
-            tries = self.tries[candidate.name]
-            if not candidate.extra and (tries in (2, 4, 8) or tries % 16 == 0):
-                self.finder.fetcher.prefetch(partial(self._read_older, candidate, min(2 * tries, 32)))
+            if self.tries[candidate.name] > 1 and self.tries.total() - len(self.tries) > _MOST_RETRIES:
+                raise ResolutionTooDeep(_MOST_RETRIES)
+            if not candidate.extra:
+                self.prefetcher.prefetch_older(candidate, self.tries[candidate.name])
             needs, finder = self._needs(candidate), self.finder
             if finder.cutoff and (
                 finder.is_late(candidate.release) or finder.judge.matrix.governs(candidate.name)
             ):
-                needs = [replace(need, any_age=True) for need in needs]
+                needs = [replace(requirement, any_age=True) for requirement in needs]
             self._dependencies[candidate] = needs
-            for need in needs:
-                self.reached_from.setdefault(need.name, candidate.name)
-                self.look_ahead(need)
+            for requirement in needs:
+                self.reached_from.setdefault(requirement.name, candidate.name)
+                self.prefetcher.prefetch_best(requirement)
         return self._dependencies[candidate]
 
     def metadata(self, candidate: Candidate) -> Metadata:
@@ -211,15 +193,15 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         if candidate.extra:
             return [SolverRequirement(name=name, specifier=SpecifierSet(f"=={version}")), *outcome]
         choice = self.finder.choice
-        for demand in self.finder.judge.demands(name, version, choice.torch if choice else None):
-            needed = demand.requirement
-            if not binds(demand, self.finder.asked):
+        for constraint in self.finder.judge.demands(name, version, choice.torch if choice else None):
+            needed = constraint.requirement
+            if not binds(constraint, self.finder.asked):
                 continue
             # A chosen torch's bounds already filter every candidate.
-            if demand.added or not (choice and name == TORCH):
+            if constraint.added or not (choice and name == TORCH):
                 outcome.append(
                     SolverRequirement(
-                        name=needed.name, specifier=needed.specifier, optional=not demand.added, demand=demand
+                        name=needed.name, specifier=needed.specifier, optional=not constraint.added, constraint=constraint
                     )
                 )
         if choice:
@@ -229,10 +211,10 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
                 and cell.via
                 and cell.versions.contains(version)
             ):
-                outcome += needs_of(name, SpecifierSet(f"=={version}"), cell.via.extras)[1:]
+                outcome += requirements_for(name, SpecifierSet(f"=={version}"), cell.via.extras)[1:]
             if extras := choice.gpu_extras(name):
                 offered = set(extras) & set(self.metadata(candidate).extras)
-                outcome += needs_of(name, SpecifierSet(f"=={version}"), offered)[1:]
+                outcome += requirements_for(name, SpecifierSet(f"=={version}"), offered)[1:]
         if name == TORCH and self.finder.inputs.adds_torchvision:
             outcome.append(SolverRequirement(name=TORCHVISION, implied=True))
         return outcome
@@ -284,47 +266,6 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
                 if needed.url and name not in self._directs:
                     raise InvalidRequirement(f"it needs {name} @ {needed.url}, which the list must name too")
                 is_overridden = name in asked and any(line.override for line in asked[name].lines)
-                needs += needs_of(name, ANY if is_overridden else needed.specifier, needed.extras)
+                needs += requirements_for(name, ANY if is_overridden else needed.specifier, needed.extras)
         return needs
 
-    def look_ahead(self, need: SolverRequirement) -> None:
-        """Fetch what the resolver will probably ask for next. Only PyPI's wheels are read on a guess."""
-        # A lower bound seldom changes which release is the best, and any other often does.
-        bounds = tuple(clause.version for clause in need.specifier if not clause.operator.startswith(">"))
-        key = (need.name, need.extra, *bounds)
-        if need.optional or need.veto or key in self._looked_ahead or need.name in self._directs:
-            return
-        self._looked_ahead.add(key)
-        self.finder.fetcher.prefetch(partial(self._guess, need))
-
-    def _read_older(self, tried: Candidate, count: int) -> None:
-        """A package that is being walked back will probably be walked as far again."""
-        if tried.source == PYPI and tried.version and tried.file:
-            older = self.finder.find(tried.name, SpecifierSet(f"<{tried.version.public}"))
-            for candidate in itertools.islice(older, count):
-                if candidate.file and candidate.file.name.endswith(".whl"):
-                    self.finder.fetcher.prefetch(partial(self.metadata, candidate))
-
-    def _is_new_guess(self, need: SolverRequirement) -> bool:
-        """Other stacks and targets have mostly made the same."""
-        name, finder = need.name, self.finder
-        torch = finder.choice.torch if finder.choice and finder.judge.matrix.governs(name) else None
-        specs = (
-            finder.kept.get(name),
-            finder.shared.get(name),
-            name in finder.asked and str(finder.asked[name].specifier),
-        )
-        key = name, need.extra, str(need.specifier), self.target.platform, self.target.python, torch, specs
-        return finder.fetcher.guesses.setdefault(key, mine := object()) is mine
-
-    def _guess(self, need: SolverRequirement) -> None:
-        if self.finder.source(need.name) != PYPI or not self._is_new_guess(need):
-            return
-        best = next(self.finder.find(need.name, need.specifier, any_age=need.any_age), None)
-        if best and best.file and best.file.name.endswith(".whl"):
-            try:
-                needs = self._declared(self.metadata(best), need.extra)
-            except InvalidRequirement:
-                return
-            for further in sorted(needs, key=lambda further: pin_of(further.specifier) is None):
-                self.look_ahead(further)

@@ -13,13 +13,15 @@ from lora_env import finding_ids
 from lora_env.errors import LoraEnvError, Refusal
 from lora_env.findings import Finding
 from lora_env.lockfile.model import LockedFile, LockedPackage
-from lora_env.resolve.fetch.direct import Direct
+from lora_env.resolve.fetch.direct import DirectPackage
 from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.root_requirements import ADDED, ASKED, RootRequirement, quoted
-from lora_env.resolve.solver.backjumping import missed_solution, prove_unsatisfiable
-from lora_env.resolve.solver.candidates import COMPILED, NEWER_GLIBC, Candidate, Finder
+from lora_env.resolve.solver.backjumping import find_missed_solution, prove_unsatisfiable
+from lora_env.resolve.solver.candidates import Finder
+from lora_env.resolve.solver.release_files import COMPILED, NEWER_GLIBC, Candidate
 from lora_env.resolve.solver.conflicts import Cause, Conflict, explain
-from lora_env.resolve.solver.provider import Provider, SolverRequirement, needs_of
+from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.requirement import SolverRequirement, requirements_for
 from lora_env.resolve.solver.resolvelib_patch import HistoryLost, PatchedResolution
 from lora_env.resolve.stacks.refusals import Unsatisfied
 from lora_env.values import Struct, replace
@@ -119,16 +121,16 @@ class Solution(Struct, frozen=True):
                 )
 
 
-def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, Direct]) -> Solution | Conflict:
+def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, DirectPackage]) -> Solution | Conflict:
     provider = Provider(finder, reader, directs)
     roots = [
-        need
-        for name, ask in finder.asked.items()
-        if ask.required
-        for need in needs_of(name, ask.specifier, ask.extras)
+        requirement
+        for name, requested in finder.asked.items()
+        if requested.required
+        for requirement in requirements_for(name, requested.specifier, requested.extras)
     ]
-    for need in roots:
-        provider.look_ahead(need)
+    for requirement in roots:
+        provider.prefetcher.prefetch_best(requirement)
     outcome = _find_pins(provider, roots)
     return outcome if isinstance(outcome, Conflict) else _reachable(provider, roots, outcome)
 
@@ -190,7 +192,7 @@ def _find_pins(provider: Provider, roots: list[SolverRequirement]) -> Mapping[st
     except ResolutionTooDeep:
         failure = _given_up(provider, explain(provider, watcher.first_conflict))
     with contextlib.suppress(ResolutionTooDeep, LoraEnvError):  # Then resolvelib's refusal stands.
-        if pins := missed_solution(provider, roots):
+        if pins := find_missed_solution(provider, roots):
             return pins
     if isinstance(failure, Unsatisfied):
         raise failure
@@ -232,19 +234,19 @@ def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
 def _reachable(provider: Provider, roots: list[SolverRequirement], pins: Mapping[str, Candidate]) -> Solution:
     """Only what the roots really lead to: a bound alone brings no package."""
     solution = Solution(provider, {}, {}, [])
-    queue = [(need, ASKED) for need in roots]
+    queue = [(requirement, ASKED) for requirement in roots]
     seen = set()
-    for need, parent in queue:
-        if need.optional:
+    for requirement, parent in queue:
+        if requirement.optional:
             continue
-        if parent != need.name:
-            solution.needed_by.setdefault(need.name, set()).add(ADDED if need.implied else parent)
-        if (identifier := provider.identify(need)) not in seen:
+        if parent != requirement.name:
+            solution.needed_by.setdefault(requirement.name, set()).add(ADDED if requirement.implied else parent)
+        if (identifier := provider.identify(requirement)) not in seen:
             seen.add(identifier)
             candidate = pins[identifier]
-            if need.extra:
+            if requirement.extra:
                 solution.extras.append(candidate)
             else:
-                solution.chosen[need.name] = candidate
-            queue += [(further, need.name) for further in provider.get_dependencies(candidate)]
+                solution.chosen[requirement.name] = candidate
+            queue += [(further, requirement.name) for further in provider.get_dependencies(candidate)]
     return solution

@@ -1,4 +1,4 @@
-"""The builds of torch that fit a request, best first, or the refusal if there are none."""
+"""Rank the builds of torch that could serve a request, best first."""
 
 from __future__ import annotations
 
@@ -17,19 +17,22 @@ from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.target import numbers
 
 _DEFAULT_PLATFORM = "linux-x86_64"
+"""The flavour that PyPI has for this platform counts as a release's default flavour."""
 
 
 def needs_torch(judge: Judge, asked: Mapping[str, RootRequirement]) -> bool:
-    """Whether the user's own lines make torch certain, so that a refusal needs no index."""
+    """Return whether the user's own lines are sure to bring torch, so that a refusal needs no index."""
     return any(
         name == TORCH
         or any(build.torch for builds in judge.matrix.builds(name).values() for build in builds.values())
-        for name, ask in asked.items()
-        if ask.required
+        for name, requested in asked.items()
+        if requested.required
     )
 
 
 class Ranking:
+    """The builds of torch that the user's line for torch admits, and the order in which to try them."""
+
     def __init__(
         self,
         judge: Judge,
@@ -39,9 +42,10 @@ class Ranking:
         keep: str | None = None,
         torch_at_cutoff: Version | None = None,
     ) -> None:
-        """`flavour` is the one that the list's index names, and `keep` the stack to prefer.
+        """Collect the candidates.
 
-        `era` is the newest torch that there was at the date of `--exclude-newer`.
+        `flavour` is the flavour that the list's index line names, and `keep` is the id of the stack to
+        prefer. `torch_at_cutoff` is the newest torch that existed at the date of `--exclude-newer`.
         """
         self.judge = judge
         self.torch_at_cutoff = torch_at_cutoff
@@ -52,19 +56,23 @@ class Ranking:
 
     @cached_property
     def choices(self) -> list[TorchCandidate]:
+        """All candidates, best first, including those with errors."""
         return list(self.in_order(self.unranked))
 
     def _plugins(self, asked: Mapping[str, RootRequirement]) -> dict[str, RootRequirement]:
-        """`jax[cuda12]==0.4.28` asks for its plugin at that version."""
+        """Return the requirements on plugins that extras imply: `jax[cuda12]==0.4.28` pins its plugin too."""
         cells = (cell for stack in self.judge.stacks for cell in stack.cells.values())
         return {
-            cell.package: ask
+            cell.package: requested
             for cell in cells
-            if cell.via and (ask := asked.get(cell.via.name)) and cell.via.extras <= ask.extras
+            if cell.via and (requested := asked.get(cell.via.name)) and cell.via.extras <= requested.extras
         }
 
     def _torches(self) -> list[Version]:
-        judge, ask = self.judge, self.asked.get(TORCH, RootRequirement())
+        """Return the known builds of torch that are admitted, or else the pinned version that the matrix
+        lacks.
+        """
+        judge, requested = self.judge, self.asked.get(TORCH, RootRequirement())
         stacks = [stack.build for stack in judge.stacks if self.flavour in (None, stack.flavour)]
         others = [
             labelled(version, build.flavour)
@@ -72,14 +80,17 @@ class Ranking:
             if (build := builds.get(judge.target.platform)) and self.flavour in (None, build.flavour)
         ]
         torches = [
-            torch for torch in dict.fromkeys((*stacks, *map(self.for_backend, others))) if ask.admits(torch)
+            torch for torch in dict.fromkeys((*stacks, *map(self.for_backend, others))) if requested.admits(torch)
         ]
         return torches or (
-            [self.for_backend(labelled(ask.pin, self.flavour), keep_label=True)] if ask.pin else []
+            [self.for_backend(labelled(requested.pin, self.flavour), keep_label=True)] if requested.pin else []
         )
 
     def for_backend(self, torch: Version, *, keep_label: bool = False) -> Version:
-        """PyPI's Linux builds bring gigabytes of CUDA, so a CPU target takes the CPU build of the release."""
+        """Return a release's CPU build for a Linux CPU target, and otherwise `torch` unchanged.
+
+        PyPI's Linux builds would bring gigabytes of CUDA libraries.
+        """
         target = self.judge.target
         if target.backend != "cpu" or target.os != "linux" or self.flavour or (keep_label and torch.local):
             return torch
@@ -87,109 +98,123 @@ class Ranking:
 
     def in_order(
         self,
-        among: Iterable[TorchCandidate],
-        is_wanted: Callable[[TorchCandidate], bool] = lambda choice: True,
+        candidates: Iterable[TorchCandidate],
+        is_wanted: Callable[[TorchCandidate], bool] = lambda candidate: True,
     ) -> Iterator[TorchCandidate]:
-        """Best first, reading no more wheel records than it must."""
-        ranked = sorted(among, key=lambda c: (self._tier(c), self._rank(c)), reverse=True)
+        """Yield the candidates best first. Within a tier, those whose wheels are known go first.
+
+        This is lazy, so that no more wheel records are read than the caller needs.
+        """
+        ranked = sorted(candidates, key=lambda candidate: (self._tier(candidate), self._rank(candidate)), reverse=True)
         for _, tier in itertools.groupby(ranked, self._tier):
-            unknown = []
-            for choice in filter(is_wanted, tier):
-                if self.wheels_known(choice):
-                    yield choice
+            needing_index = []
+            for candidate in filter(is_wanted, tier):
+                if self.wheels_known(candidate):
+                    yield candidate
                 else:
-                    unknown.append(choice)
-            yield from unknown
+                    needing_index.append(candidate)
+            yield from needing_index
 
-    def fitting(self, among: Iterable[TorchCandidate] | None = None) -> Iterator[TorchCandidate]:
-        return self.in_order(self.unranked if among is None else among, lambda choice: not choice.errors)
+    def fitting(self, candidates: Iterable[TorchCandidate] | None = None) -> Iterator[TorchCandidate]:
+        """Yield the candidates that have no errors, best first."""
+        return self.in_order(self.unranked if candidates is None else candidates, lambda candidate: not candidate.errors)
 
-    def _tier(self, choice: TorchCandidate) -> tuple[bool, ...]:
-        stack = choice.stack
+    def _tier(self, candidate: TorchCandidate) -> tuple[bool, ...]:
+        """Return the sort key that counts for more than whether a candidate's wheels are known."""
+        stack = candidate.stack
         return (
             stack is not None,
             stack is not None and stack.id == self.keep,
-            self.serves_assumed_driver(choice),
-            all(name in choice.plugins for name in self._wanting_plugins()),
+            self.serves_assumed_driver(candidate),
+            all(name in candidate.plugins for name in self._packages_wanting_plugins()),
         )
 
-    def _rank(self, choice: TorchCandidate) -> tuple[object, ...]:
-        flavour = choice.flavour
-        default = self.judge.matrix.builds(TORCH).get(public(choice.torch), {}).get(_DEFAULT_PLATFORM)
+    def _rank(self, candidate: TorchCandidate) -> tuple[object, ...]:
+        """Return the sort key within a tier. Of the releases after the cut-off date, the oldest is best."""
+        flavour = candidate.flavour
+        default = self.judge.matrix.builds(TORCH).get(public(candidate.torch), {}).get(_DEFAULT_PLATFORM)
         return (
-            not self._is_late(choice),
-            choice.index == PYPI,
-            tuple(-part if self._is_late(choice) else part for part in choice.torch.release),
+            not self._is_late(candidate),
+            candidate.index == PYPI,
+            tuple(-part if self._is_late(candidate) else part for part in candidate.torch.release),
             default is not None and default.flavour == flavour,
             numbers(flavour.runtime) if flavour and flavour.runtime else (),
         )
 
-    def _is_late(self, choice: TorchCandidate) -> bool:
-        return self.torch_at_cutoff is not None and public(choice.torch) > self.torch_at_cutoff
+    def _is_late(self, candidate: TorchCandidate) -> bool:
+        return self.torch_at_cutoff is not None and public(candidate.torch) > self.torch_at_cutoff
 
-    def _wanting_plugins(self) -> list[str]:
+    def _packages_wanting_plugins(self) -> list[str]:
+        """Return the required packages, such as jax, that use the GPU through a plugin."""
         names = self.judge.matrix.catalog.plugin_hosts
         return [
             name
             for name in names
-            if (ask := self.asked.get(name)) and ask.required and "cpu" not in ask.extras
+            if (requested := self.asked.get(name)) and requested.required and "cpu" not in requested.extras
         ]
 
-    def serves_assumed_driver(self, choice: TorchCandidate) -> bool:
-        """With no driver given, assume the oldest that runs CUDA 12 and knows the GPUs."""
+    def serves_assumed_driver(self, candidate: TorchCandidate) -> bool:
+        """Return whether the candidate runs on the driver that is assumed when none is given.
+
+        That is the oldest driver which runs CUDA 12 and knows the target's GPUs.
+        """
         target, matrix = self.judge.target, self.judge.matrix
-        if target.driver or not (choice.stack and choice.stack.driver):
+        if target.driver or not (candidate.stack and candidate.stack.driver):
             return True
         floors = [matrix.catalog.assumed_driver(target.os)[1], *map(matrix.gpus.min_driver, target.gpus)]
-        return any(floor and not driver_below(floor, choice.stack.driver) for floor in floors)
+        return any(floor and not driver_below(floor, candidate.stack.driver) for floor in floors)
 
-    def wheels_known(self, choice: TorchCandidate, only: Collection[str] | None = None) -> bool:
-        """Whether everything that is asked for is on PyPI or recorded in the matrix."""
+    def wheels_known(self, candidate: TorchCandidate, only: Collection[str] | None = None) -> bool:
+        """Return whether every required wheel is on PyPI or recorded in the matrix.
+
+        If so, locking needs no request to the stack's own index. `only` replaces the set of packages to look
+        at.
+        """
         target = self.judge.target
-        names = {TORCH, *(name for name, ask in self.asked.items() if ask.required)}
+        names = {TORCH, *(name for name, requested in self.asked.items() if requested.required)}
         names = names if only is None else set(only)
-        names |= {pin.name for pin in self.judge.torch_pins(choice.torch)} if TORCH in names else set()
+        names |= {pin.name for pin in self.judge.torch_pins(candidate.torch)} if TORCH in names else set()
         return all(
             any(
                 any(
                     tag_ranks(target.platform, target.python).of(file) is not None for file, _ in record.files
                 )
                 and self.asked.get(name, RootRequirement()).admits(
-                    built := choice.as_built(name, record.version)
+                    built := candidate.as_built(name, record.version)
                 )
-                and not choice.objection(name, built)
+                and not candidate.objection(name, built)
                 for record in self.judge.matrix.records(source, name, target.platform)
             )
             for name in sorted(names, key=lambda name: name != TORCH)
-            if (source := choice.source(name)) != PYPI
+            if (source := candidate.source(name)) != PYPI
         )
 
-    def why(self, choice: TorchCandidate) -> str:
-        """Why this one, in the order of `choices`."""
+    def why(self, candidate: TorchCandidate) -> str:
+        """Return the reason, in words for the user, why this candidate comes before the others."""
         target = self.judge.target
-        if self._is_late(choice):
-            return "none from before the date fits the target, and this is the first that does"
+        if self._is_late(candidate):
+            return "no torch from before the date fits the target, and this is the oldest that does"
         if self.torch_at_cutoff:
             return "the newest torch from before the date that fits the target and the requirements"
-        better = [
-            other for other in self.unranked if other.stack and public(other.torch) > public(choice.torch)
+        newer = [
+            other for other in self.unranked if other.stack and public(other.torch) > public(candidate.torch)
         ]
         reasons = [f"serves the {target.gpu_names}"] if target.gpus else []
         if target.driver:
             reasons.append(f"runs on driver {target.driver}")
-        elif self.serves_assumed_driver(choice) and not all(map(self.serves_assumed_driver, better)):
+        elif self.serves_assumed_driver(candidate) and not all(map(self.serves_assumed_driver, newer)):
             major = self.judge.matrix.catalog.assumed_driver(target.os)[0]
             reasons.append(
                 f"runs on any CUDA {major} driver (yours is unknown; pass --driver for a newer stack)"
             )
-        if choice.index == PYPI and any(other.index != PYPI for other in better):
+        if candidate.index == PYPI and any(other.index != PYPI for other in newer):
             reasons.append("is on PyPI")
-        elif self.wheels_known(choice) and not all(map(self.wheels_known, better)):
+        elif self.wheels_known(candidate) and not all(map(self.wheels_known, newer)):
             reasons.append("has known wheels")
         return f"the newest torch that {', '.join(reasons)}{' and ' if reasons else ''}fits the requirements"
 
 
 def fitness(judge: Judge, flavour: Flavour) -> int:
-    """2 if the flavour has a stack for the target's GPUs and driver, 1 if that needs a newer one, else 0."""
+    """Score a flavour for the target: 2 if one of its builds fits, 1 if that needs a newer driver, else 0."""
     ranking = Ranking(judge, {}, flavour=flavour)
-    return max((1 + ranking.serves_assumed_driver(choice) for choice in ranking.fitting()), default=0)
+    return max((1 + ranking.serves_assumed_driver(candidate) for candidate in ranking.fitting()), default=0)

@@ -72,7 +72,7 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
 
 def refusal(ranking: Ranking, findings: list[Finding], lines: list[Line] | None = None) -> Refusal:
     names = [
-        name for name, ask in ranking.asked.items() if ask.lines and any(name in f.packages for f in findings)
+        name for name, requested in ranking.asked.items() if requested.lines and any(name in f.packages for f in findings)
     ]
     lines = lines or [line for name in names for line in ranking.asked[name].lines]
     details: list[str] = []
@@ -103,8 +103,8 @@ def _changes(
 
     def freeing(names: list[str], dropped: str = "") -> dict[str, RootRequirement]:
         return {
-            name: RootRequirement(extras=ask.extras, required=ask.required) if name in names else ask
-            for name, ask in asked.items()
+            name: RootRequirement(extras=requested.extras, required=requested.required) if name in names else requested
+            for name, requested in asked.items()
             if name != dropped
         }
 
@@ -149,9 +149,9 @@ def _in_words(choice: TorchCandidate, at_fault: list[str]) -> str:
     if (cell := choice.cell("torchvision")) and "torchvision" not in choice.asked and not cell.unavailable:
         known = cell.versions.filter(choice.judge.matrix.builds("torchvision"))
         parts.append(f"torchvision {max(known, default=cell.versions)}")
-    for name, ask in sorted(choice.asked.items(), key=lambda item: item[0] != "torchvision"):
-        if name != TORCH and ask.required and (name in at_fault or choice.cell(name)):
-            bounds = [d.requirement.specifier for d in choice.demands if d.requirement.name == name]
+    for name, requested in sorted(choice.asked.items(), key=lambda item: item[0] != "torchvision"):
+        if name != TORCH and requested.required and (name in at_fault or choice.cell(name)):
+            bounds = [d.requirement.specifier for d in choice.constraints if d.requirement.name == name]
             if version := choice.best_version(name):
                 parts.append(f"{name} {public(version)}")
             elif bounds:

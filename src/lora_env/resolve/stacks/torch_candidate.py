@@ -57,7 +57,7 @@ class TorchCandidate:
         return labelled(version, build.flavour) if build else version
 
     @cached_property
-    def demands(self) -> list[MatrixConstraint]:
+    def constraints(self) -> list[MatrixConstraint]:
         return self.judge.demands(TORCH, self.torch, self.torch)
 
     @cached_property
@@ -68,8 +68,8 @@ class TorchCandidate:
             cell.via.name: cell
             for cell in cells
             if cell.via
-            and "cpu" not in (ask := self.asked.get(cell.via.name, RootRequirement())).extras
-            and not disjoint(ask.specifier, cell.versions)
+            and "cpu" not in (requested := self.asked.get(cell.via.name, RootRequirement())).extras
+            and not disjoint(requested.specifier, cell.versions)
         }
 
     def gpu_extras(self, name: str) -> list[str]:
@@ -81,14 +81,14 @@ class TorchCandidate:
 
     def _within_cell(self, name: str, cell: Cell) -> bool:
         """A cell gives way only to a pin that admits nothing in it."""
-        ask = self.asked.get(name)
-        if self.relaxed or ask is None:
+        requested = self.asked.get(name)
+        if self.relaxed or requested is None:
             return not self.relaxed
         if not cell.offers(name):
             known = self.judge.matrix.builds(name)
-            return not known or any(ask.admits(self.as_built(name, version)) for version in known)
-        pin = ask.pin
-        return not disjoint(SpecifierSet(f"=={public(pin)}") if pin else ask.specifier, cell.versions)
+            return not known or any(requested.admits(self.as_built(name, version)) for version in known)
+        pin = requested.pin
+        return not disjoint(SpecifierSet(f"=={public(pin)}") if pin else requested.specifier, cell.versions)
 
     def objection(self, name: str, version: Version) -> Finding | None:
         """Why this version cannot be locked beside this torch."""
@@ -106,9 +106,9 @@ class TorchCandidate:
             )
         if errors := errors_in(self.judge.about(name, version, self.torch)):
             return errors[0]
-        for demand in self.demands:
-            if demand.requirement.name == name and not demand.requirement.specifier.contains(version, True):
-                return demand.finding(f"{name} is {version}")
+        for constraint in self.constraints:
+            if constraint.requirement.name == name and not constraint.requirement.specifier.contains(version, True):
+                return constraint.finding(f"{name} is {version}")
         is_asked = self.asked.get(name, RootRequirement()).required
         cell = self.cell(name) or (self.plugins.get(name) if is_asked else None)
         if self.stack and cell and self._within_cell(name, cell):
@@ -126,10 +126,10 @@ class TorchCandidate:
         """What rules this torch out for the target and the user's lines."""
         found = errors_in(self.judge.about(TORCH, self.torch, self.torch))
         found += self._like_its_neighbour()
-        found += self._unmet(self.demands)
-        for name, ask in self.asked.items():
-            if ask.required and name != TORCH:
-                found += self._errors_of(name, ask)
+        found += self._unmet(self.constraints)
+        for name, requested in self.asked.items():
+            if requested.required and name != TORCH:
+                found += self._errors_of(name, requested)
         return once_each(found)
 
     def _like_its_neighbour(self) -> list[Finding]:
@@ -153,42 +153,42 @@ class TorchCandidate:
         """The newest known version of an asked package that is right for this torch."""
         return next((v for v in self._admitted(name, self.asked[name]) if not self._faults(name, v)), None)
 
-    def _admitted(self, name: str, ask: RootRequirement, within: SpecifierSet = ANY) -> Iterator[Version]:
-        if pin := ask.pin:
+    def _admitted(self, name: str, requested: RootRequirement, within: SpecifierSet = ANY) -> Iterator[Version]:
+        if pin := requested.pin:
             yield self.as_built(name, pin)
             return
         for version in self.judge.matrix.builds(name):
-            if ask.admits(built := self.as_built(name, version)) and within.contains(built, True):
+            if requested.admits(built := self.as_built(name, version)) and within.contains(built, True):
                 yield built
 
-    def _errors_of(self, name: str, ask: RootRequirement) -> list[Finding]:
+    def _errors_of(self, name: str, requested: RootRequirement) -> list[Finding]:
         cell = self.cell(name)
-        versions = self._admitted(name, ask)
+        versions = self._admitted(name, requested)
         fallback = None
-        if self.stack and cell and not ask.pin and self._within_cell(name, cell):
+        if self.stack and cell and not requested.pin and self._within_cell(name, cell):
             if not cell.offers(name):
                 return [self.judge.unavailable(self.stack, name)]
             # A cell may name versions whose builds the matrix does not list.
-            versions, lowest = self._admitted(name, ask, cell.versions), _lowest(cell.versions)
-            fallback = self.as_built(name, lowest) if lowest and ask.admits(lowest) else None
+            versions, lowest = self._admitted(name, requested, cell.versions), _lowest(cell.versions)
+            fallback = self.as_built(name, lowest) if lowest and requested.admits(lowest) else None
         if (newest := next(versions, fallback)) is None:
-            return self._ruled_out(name, ask)
+            return self._ruled_out(name, requested)
         faults = self._faults(name, newest)
         return faults if faults and all(self._faults(name, version) for version in versions) else []
 
-    def _ruled_out(self, name: str, ask: RootRequirement) -> list[Finding]:
+    def _ruled_out(self, name: str, requested: RootRequirement) -> list[Finding]:
         """Whether the rules forbid a whole range. A verdict can change only at a bound: try those."""
         rules = self.judge.matrix.rules_of(name)
         if not rules:
             return []
-        clauses = [*ask.specifier, *(clause for rule in rules for clause in rule.when.specifier)]
+        clauses = [*requested.specifier, *(clause for rule in rules for clause in rule.when.specifier)]
         bounds = {Version(c.version.removesuffix(".*")).base_version for c in clauses if c.operator != "==="}
         samples = {Version(bound + after) for bound in ("0", *bounds) for after in ("", ".0.0.0.1")}
-        samples = set(filter(ask.admits, samples))
+        samples = set(filter(requested.admits, samples))
         faults = [errors_in(self.judge.about(name, version, self.torch)) for version in sorted(samples)]
         if not faults or not all(faults):
             return []
-        return list(self._rule_errors(name, max(samples), f"{name}{ask.specifier}")) or faults[-1]
+        return list(self._rule_errors(name, max(samples), f"{name}{requested.specifier}")) or faults[-1]
 
     def _rule_errors(self, name: str, sample: Version, subject: str) -> Iterator[Finding]:
         """Yield the errors that the rules find in a sample version, worded about `subject`.
@@ -223,15 +223,15 @@ class TorchCandidate:
         objection = self.objection(name, version)
         return [objection] if objection else []
 
-    def _unmet(self, demands: list[MatrixConstraint]) -> Iterator[Finding]:
-        for demand in (demand for demand in demands if binds(demand, self.asked)):
-            name, specifier = demand.requirement.name, demand.requirement.specifier
-            ask = self.asked.get(name)
-            if ask and ask.required and disjoint(ask.specifier, specifier):
-                yield demand.finding(f"{name}{ask.specifier} is asked for")
-            for pin in self.judge.torch_pins(self.torch) if demand.parent != TORCH else ():
+    def _unmet(self, constraints: list[MatrixConstraint]) -> Iterator[Finding]:
+        for constraint in (constraint for constraint in constraints if binds(constraint, self.asked)):
+            name, specifier = constraint.requirement.name, constraint.requirement.specifier
+            requested = self.asked.get(name)
+            if requested and requested.required and disjoint(requested.specifier, specifier):
+                yield constraint.finding(f"{name}{requested.specifier} is asked for")
+            for pin in self.judge.torch_pins(self.torch) if constraint.parent != TORCH else ():
                 if pin.name == name and disjoint(pin.specifier, specifier):
-                    finding = demand.finding(f"torch {self.torch} brings {pin}")
+                    finding = constraint.finding(f"torch {self.torch} brings {pin}")
                     yield Finding(
                         finding.id, "error", (*finding.packages, TORCH), finding.message, finding.fix
                     )
