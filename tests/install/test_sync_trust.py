@@ -8,8 +8,9 @@ import tarfile
 import pytest
 from pytest_httpserver import HTTPServer
 
+from lora_env import archives
 from lora_env.errors import OutsideError
-from lora_env.install.packages import archives
+from lora_env.install.packages.locator import unpack_source
 from lora_env.lockfile.format import dumps
 from lora_env.lockfile.model import LockedFile
 from lora_env.values import replace
@@ -151,7 +152,7 @@ def test_a_source_archive_cannot_write_outside_its_folder(locked, index, tmp_pat
 
 def test_an_archive_that_claims_too_much_is_refused_unread(locked, index):
     header = tarfile.TarInfo("a/huge")
-    header.size = archives.LARGEST_UNPACKED + 1
+    header.size = archives.SOURCE_LIMITS.size + 1
     served = index.folders["simple"]["a"]["a-1.0.tar.gz"] = Served(
         "a-1.0.tar.gz", gzip.compress(header.tobuf())
     )
@@ -161,8 +162,8 @@ def test_an_archive_that_claims_too_much_is_refused_unread(locked, index):
 
 
 def test_an_archive_of_too_many_files_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(archives, "MOST_MEMBERS", 2)
+    monkeypatch.setattr(archives, "SOURCE_LIMITS", archives.SOURCE_LIMITS._replace(members=2))
     archive = archive_of(tmp_path / "a.tar.gz", *((f"a/{number}", 0) for number in range(3)))
     with pytest.raises(OutsideError, match="more than"):
-        archives.unpack(archive, tmp_path / "into")
+        unpack_source(archive, tmp_path / "into")
     assert list((tmp_path / "into").iterdir()) == []

@@ -1,1 +1,1 @@
-"""From a lock to a working venv."""
+"""These modules choose the lock that fits a machine, and turn that lock into a working environment."""

@@ -1,4 +1,4 @@
-"""What must change for a venv to hold a lock."""
+"""Compare a venv with a lock, and work out which packages to install and remove."""
 
 from __future__ import annotations
 
@@ -16,17 +16,19 @@ PIP = "pip"
 
 
 class Plan(Struct, frozen=True):
+    """A plan lists the changes that make an environment match a lock."""
+
     fresh: bool
-    """The venv is made anew, as there is none or it has another Python."""
+    """This is True if the venv is made anew, because it does not exist or has another Python."""
     install: list[LockedPackage]
     remove: list[Installed]
     by_hand: list[Installed]
-    """What the user added, and what that needs. It stays."""
+    """The user added these packages, or packages that need them. They are not in the lock, but stay."""
     add_pip: bool
 
     @property
-    def built_with_torch(self) -> list[LockedPackage]:
-        """One that another of them needs comes first."""
+    def torch_extensions(self) -> list[LockedPackage]:
+        """Return the packages to compile against torch, with those that the others need first."""
         built = [package for package in self.install if package.builds_with_torch]
         names = {package.name for package in built}
         return sorted(built, key=lambda package: -len(names.intersection(package.needed_by)))
@@ -37,7 +39,12 @@ class Plan(Struct, frozen=True):
 
 
 def origin_of(package: LockedPackage, lock: Lock, root: Path) -> str:
-    """What tells this build from another of the same name and version, which uv would not."""
+    """Return a string that identifies the exact file, commit or folder that a package is installed from.
+
+    uv cannot tell two builds of the same name and version apart, so the venv's state file records this
+    string. For an extension of torch it also covers the torch build and the GPUs. Changing its form would
+    make existing venvs install their packages again.
+    """
     if package.source == LOCAL:
         folder = local_folder(package, root)
         origin = f"{folder} {package.editable} {folder_digest(folder)}"
@@ -50,6 +57,7 @@ def origin_of(package: LockedPackage, lock: Lock, root: Path) -> str:
 
 
 def local_folder(package: LockedPackage, root: Path) -> Path:
+    """Return the folder of a local project in the lock, or raise an error if that folder is missing."""
     folder = (root / package.path).resolve()
     if not folder.is_dir():
         fix = "Run the command in the project's folder."
@@ -58,19 +66,27 @@ def local_folder(package: LockedPackage, root: Path) -> Path:
 
 
 def make_plan(lock: Lock, venv: Venv, root: Path, *, exact: bool, reinstall: bool) -> Plan:
-    fresh = not venv.runs(lock.target.python)
-    installed, synced = venv.installed(), venv.state().packages
-    locked = {package.name: package for package in lock.packages}
-    others = {name: found for name, found in installed.items() if name not in locked and name != PIP}
-    staying = (
-        set() if exact else _with_dependencies({name for name in others if name not in synced}, others, lock)
-    )
-    remove = [found for name, found in others.items() if name not in staying]
+    """Return the changes that the venv needs in order to match the lock.
 
-    if fresh and (stranded := sorted(name for name in staying if not others[name].is_from_an_index)):
+    A locked package is installed unless the last sync put the same build there and its files are still in
+    place. An unlocked package is removed if a sync installed it, and kept if the user added it, except with
+    `exact`.
+    """
+    fresh = not venv.runs(lock.target.python)
+    installed, recorded = venv.installed(), venv.state().packages
+    locked = {package.name: package for package in lock.packages}
+    unlocked = {name: dist for name, dist in installed.items() if name not in locked and name != PIP}
+    kept = (
+        set()
+        if exact
+        else _with_dependencies({name for name in unlocked if name not in recorded}, unlocked, lock)
+    )
+    remove = [dist for name, dist in unlocked.items() if name not in kept]
+
+    if fresh and (not_reinstallable := sorted(name for name in kept if not unlocked[name].is_from_an_index)):
         raise UsageError(
             f"{venv.path} must be made anew for Python {lock.target.python}, and would lose what you added "
-            f"from a folder or URL: {', '.join(stranded)}",
+            f"from a folder or URL: {', '.join(not_reinstallable)}",
             "Pass --exact and add it again afterwards, or name another folder with --venv.",
         )
 
@@ -81,27 +97,36 @@ def make_plan(lock: Lock, venv: Venv, root: Path, *, exact: bool, reinstall: boo
         if fresh
         or reinstall
         or name not in installed
-        or synced.get(name) != [origins[name], installed[name].record_signature]
+        or recorded.get(name) != [origins[name], installed[name].record_signature]
         or installed[name].has_lost_a_module
     }
     if not fresh:
-        # Uninstalling takes away files that two packages share, as NVIDIA's cu12 and cu13 ones do.
-        going = [*remove, *(installed[name] for name in changed if name in installed)]
-        lost = {file for found in going for file in found.files() if not file.endswith("__init__.py")}
-        changed |= {name for name in locked.keys() - changed if lost and lost & installed[name].files()}
+        # Two packages may share files, as NVIDIA's cu12 and cu13 libraries do. Uninstalling either deletes
+        # those files, so the other must be installed again.
+        outgoing = [*remove, *(installed[name] for name in changed if name in installed)]
+        deleted_files = {
+            file for dist in outgoing for file in dist.files() if not file.endswith("__init__.py")
+        }
+        changed |= {
+            name
+            for name in locked.keys() - changed
+            if deleted_files and deleted_files & installed[name].files()
+        }
     return Plan(
         fresh=fresh,
         install=[package for package in lock.packages if package.name in changed],
         remove=remove,
-        by_hand=[found for name, found in others.items() if name in staying],
+        by_hand=[dist for name, dist in unlocked.items() if name in kept],
         add_pip=PIP not in locked and (fresh or PIP not in installed),
     )
 
 
-def _with_dependencies(names: set[str], pool: Mapping[str, Installed], lock: Lock) -> set[str]:
+def _with_dependencies(names: set[str], installed: Mapping[str, Installed], lock: Lock) -> set[str]:
+    """Return the names together with all that they need, directly or not, among the installed packages."""
     queue = sorted(names)
     for name in queue:
         queue += sorted(
-            ({needed.name for needed in pool[name].requires(lock.target)} & pool.keys()) - set(queue)
+            ({requirement.name for requirement in installed[name].requires(lock.target)} & installed.keys())
+            - set(queue)
         )
     return set(queue)

@@ -1,4 +1,4 @@
-"""Which lock fits this machine, and what stands against one that does not."""
+"""Choose the lock that suits this machine, and explain why another lock does not."""
 
 from __future__ import annotations
 
@@ -22,12 +22,15 @@ ONE_CARD = "To use one card alone, name it with --gpu, and set CUDA_VISIBLE_DEVI
 
 
 class LockMatch(Struct, frozen=True):
+    """A lock match is a lock together with the findings from judging it against this machine."""
+
     path: Path
     lock: Lock
     judge: Judge
-    """For the lock's backend and Python, with the GPUs and driver that it will run on."""
+    """This judge has the lock's backend and Python, and the GPUs and driver that the lock will run on."""
     findings: list[Finding]
     gpu_is_here: bool
+    """This is True if this machine has a GPU that the venv is meant for, so that torch should see it."""
 
     @property
     def errors(self) -> list[Finding]:
@@ -35,15 +38,18 @@ class LockMatch(Struct, frozen=True):
 
 
 class Selector(Struct, frozen=True):
+    """A selector judges locks against this machine, or against the GPUs that the user named."""
+
     matrix: Matrix
     machine: Machine
     named: tuple[Gpu, ...] | None
-    """The GPUs of `--gpu`, which stand in for the ones found. Empty means the CPU."""
+    """The GPUs named by `--gpu` replace the detected ones. Empty means the CPU; None means no `--gpu`."""
     spec: TargetSpec = field(default_factory=TargetSpec)
-    """The settings' target. Locks for its backend, Python and ZLUDA come first."""
+    """This is the target in the project's settings. Locks with its backend, Python and ZLUDA rank first."""
 
     @property
     def python(self) -> str:
+        """Return the minor version of Python that the settings ask for, or an empty string."""
         return ".".join(self.spec.python.strip().split(".")[:2])
 
     @property
@@ -52,20 +58,29 @@ class Selector(Struct, frozen=True):
 
     @property
     def gpus(self) -> tuple[Gpu, ...]:
+        """Return the GPUs that the venv is for: the named GPUs, or else the usable detected ones."""
         return (
-            self.named if self.named is not None else tuple(dict.fromkeys(f.gpu for f in self.machine.usable))
+            self.named
+            if self.named is not None
+            else tuple(dict.fromkeys(card.gpu for card in self.machine.usable))
         )
 
     @property
     def driver(self) -> str | None:
-        """This machine's, unless the GPUs that were named are of another kind than its own."""
-        return _driver_of(self._among_named(self.machine.gpus))
+        """Return this machine's driver version, or None if the named GPUs are unlike its own cards."""
+        return _driver_of(self._named_cards(self.machine.gpus))
 
-    def _among_named(self, cards: Sequence[DetectedGpu]) -> list[DetectedGpu]:
-        """A card stands for every other of its architecture, so `sm_86` and `3090` both mean a 3060."""
-        return [f for f in cards if self.named is None or f.gpu.arch in {gpu.arch for gpu in self.named}]
+    def _named_cards(self, cards: Sequence[DetectedGpu]) -> list[DetectedGpu]:
+        """Return the detected cards that `--gpu` refers to, which is all of them if it was not given.
 
-    def _judge(self, lock: Lock, gpus: Iterable[Gpu], driver: str | None) -> Judge:
+        A name stands for every card of its architecture, so `sm_86` and `3090` both include a 3060.
+        """
+        return [
+            card for card in cards if self.named is None or card.gpu.arch in {gpu.arch for gpu in self.named}
+        ]
+
+    def _judge_for(self, lock: Lock, gpus: Iterable[Gpu], driver: str | None) -> Judge:
+        """Return a judge for the lock's target with these GPUs and this driver, where they are known."""
         target = lock.target
         gpus = tuple(dict.fromkeys(gpus)) or target.gpus
         return Judge(
@@ -73,27 +88,38 @@ class Selector(Struct, frozen=True):
         )
 
     def fit(self, path: Path, lock: Lock) -> LockMatch:
+        """Judge one lock against this machine. The lock can be installed if the result has no errors."""
         target, name = lock.target, path.name
         vendor = self.matrix.catalog.backends[target.backend].vendor
-        cards = [f for f in self.machine.gpus if f.gpu.vendor == vendor and not f.display_only]
-        here = self._among_named(cards)
-        here = [found for found in here if not found.integrated] or here
-        gpus = [f.gpu for f in here] if self.named is None else [g for g in self.named if g.vendor == vendor]
-        judge = self._judge(lock, gpus, _driver_of(here))
+        vendors_cards = [
+            card for card in self.machine.gpus if card.gpu.vendor == vendor and not card.display_only
+        ]
+        cards_in_use = self._named_cards(vendors_cards)
+        cards_in_use = [card for card in cards_in_use if not card.integrated] or cards_in_use
+        gpus = (
+            [card.gpu for card in cards_in_use]
+            if self.named is None
+            else [gpu for gpu in self.named if gpu.vendor == vendor]
+        )
+        judge = self._judge_for(lock, gpus, _driver_of(cards_in_use))
 
         if target.platform != self.platform:
             message = f"{name} is for {target.platform}, and this machine is {self.platform}"
-            wrong = Finding(finding_ids.WRONG_PLATFORM, "error", (), message, "Run `lora-env lock`.")
-            return LockMatch(path, lock, judge, [wrong], False)
-        findings = self._judged(judge, lock, name, found_here=self.named is None and bool(here))
-        others = self.named or [f.gpu for f in self.machine.usable if not f.integrated and self.named is None]
-        if vendor and not gpus and others and TORCH in lock.builds:
-            message = f"{name} holds a {target.backend} build, which cannot run on the {others[0].name}"
+            error = Finding(finding_ids.WRONG_PLATFORM, "error", (), message, "Run `lora-env lock`.")
+            return LockMatch(path, lock, judge, [error], False)
+        findings = self._findings_for_cards(
+            judge, lock, name, were_detected=self.named is None and bool(cards_in_use)
+        )
+        other_gpus = self.named or [
+            card.gpu for card in self.machine.usable if not card.integrated and self.named is None
+        ]
+        if vendor and not gpus and other_gpus and TORCH in lock.builds:
+            message = f"{name} holds a {target.backend} build, which cannot run on the {other_gpus[0].name}"
             fix = "Run `lora-env lock`, or pass --gpu if the venv is for another machine."
             findings.insert(0, Finding(finding_ids.GPU_UNSUPPORTED, "error", (TORCH,), message, fix))
-        elif cards and not here:
-            findings += self._beside_other_cards(lock, name, cards, findings)
-        elif vendor and not here:
+        elif vendors_cards and not cards_in_use:
+            findings += self._warn_about_unnamed_cards(lock, name, vendors_cards, findings)
+        elif vendor and not cards_in_use:
             message = f"no GPU for {target.backend} was found here, so nothing is tried on one"
             findings.append(Finding(finding_ids.NO_GPU, "note", (), message))
         elif not vendor and self.gpus and TORCH in lock.builds:
@@ -101,29 +127,46 @@ class Selector(Struct, frozen=True):
             findings.append(
                 Finding(finding_ids.CPU_BUILD, "warning", (TORCH,), message, "Run `lora-env lock` to use it.")
             )
-        return LockMatch(path, lock, judge, findings, bool(here))
+        return LockMatch(path, lock, judge, findings, bool(cards_in_use))
 
-    def _judged(self, judge: Judge, lock: Lock, name: str, *, found_here: bool) -> list[Finding]:
-        """Training runs on the first card, so an old one after it does not stop the install."""
-        findings, target = _against(judge, lock, name), judge.target
-        if not found_here or len(target.gpus) < 2:
+    def _findings_for_cards(
+        self, judge: Judge, lock: Lock, name: str, *, were_detected: bool
+    ) -> list[Finding]:
+        """Return the judge's findings, adjusted for a machine in which several cards were detected.
+
+        Training runs on the first card, so errors become warnings if the lock supports that card. If it
+        supports only a later card, the errors say how to use that card alone.
+        """
+        findings, target = _findings_for(judge, lock, name), judge.target
+        if not were_detected or len(target.gpus) < 2:
             return findings
-        alone = {gpu: self._judge(lock, [gpu], target.driver) for gpu in target.gpus}
-        served = [gpu for gpu in target.gpus if not errors_in(_against(alone[gpu], lock, name))]
-        if target.gpus[0] in served:
-            return [replace(f, severity="warning") if f.severity == "error" else f for f in findings]
-        advice = f"The {served[0].name} can run it. {ONE_CARD}" if served else ""
-        return [replace(f, fix=f"{f.fix} {advice}".strip()) if f.severity == "error" else f for f in findings]
+        judge_of = {gpu: self._judge_for(lock, [gpu], target.driver) for gpu in target.gpus}
+        supported = [gpu for gpu in target.gpus if not errors_in(_findings_for(judge_of[gpu], lock, name))]
+        if target.gpus[0] in supported:
+            return [
+                replace(finding, severity="warning") if finding.severity == "error" else finding
+                for finding in findings
+            ]
+        advice = f"The {supported[0].name} can run it. {ONE_CARD}" if supported else ""
+        return [
+            replace(finding, fix=f"{finding.fix} {advice}".strip())
+            if finding.severity == "error"
+            else finding
+            for finding in findings
+        ]
 
-    def _beside_other_cards(
-        self, lock: Lock, name: str, cards: Sequence[DetectedGpu], told: Sequence[Finding]
+    def _warn_about_unnamed_cards(
+        self, lock: Lock, name: str, cards: Sequence[DetectedGpu], reported: Sequence[Finding]
     ) -> Iterator[Finding]:
-        """The venv may be for another machine, so what stands against it on this one only warns."""
-        judge = self._judge(lock, [found.gpu for found in cards], _driver_of(cards))
+        """Yield the findings for this machine's own cards when `--gpu` names different ones.
+
+        The venv may be meant for another machine, so an error on this machine is only a warning.
+        """
+        judge = self._judge_for(lock, [card.gpu for card in cards], _driver_of(cards))
         message = f"--gpu does not name this machine's {judge.target.gpu_names}, so nothing is tried on it"
         yield Finding(finding_ids.OTHER_GPU, "note", (), message)
-        for error in errors_in(_against(judge, lock, name)):
-            if error not in told:
+        for error in errors_in(_findings_for(judge, lock, name)):
+            if error not in reported:
                 message = f"it will not run on this machine: {error.message}"
                 yield replace(error, severity="warning", message=message)
 
@@ -133,55 +176,65 @@ class Selector(Struct, frozen=True):
         venv_python: str,
         is_fresh: Callable[[Path, Lock], bool] = lambda path, lock: True,
     ) -> list[LockMatch]:
-        """The locks for this platform and kind of GPU, the best first; it fits if it has no errors."""
+        """Judge the locks for this platform and GPU vendor, and return them with the best first.
+
+        The first lock can be installed if it has no errors. `rank` below lists the preferences, with the
+        most important first.
+        """
         backends = self.matrix.catalog.backends
-        local = {path: lock for path, lock in locks.items() if lock.target.platform == self.platform}
+        for_platform = {path: lock for path, lock in locks.items() if lock.target.platform == self.platform}
         if self.gpus or self.named is not None:
             vendor = self.gpus[0].vendor if self.gpus else ""
-            same = {
-                p: k
-                for p, k in local.items()
-                if backends[k.target.backend].vendor == vendor or TORCH not in k.builds
+            eligible = {
+                path: lock
+                for path, lock in for_platform.items()
+                if backends[lock.target.backend].vendor == vendor or TORCH not in lock.builds
             }
         else:
-            same = {p: k for p, k in local.items() if k.target.backend == self.spec.backend} or local
-            if len(locked := sorted({lock.target.backend for lock in same.values()})) > 1:
+            eligible = {
+                path: lock for path, lock in for_platform.items() if lock.target.backend == self.spec.backend
+            } or for_platform
+            if len(locked_backends := sorted({lock.target.backend for lock in eligible.values()})) > 1:
                 raise UsageError(
-                    f"no GPU was found, and there are locks for {', '.join(locked)}",
+                    f"no GPU was found, and there are locks for {', '.join(locked_backends)}",
                     "Pass --gpu with the card that the venv is for, or --gpu cpu.",
                     id=finding_ids.GPU_NEEDED,
                 )
 
-        def rank(fit: LockMatch) -> tuple[object, ...]:
-            target = fit.lock.target
+        def rank(match: LockMatch) -> tuple[object, ...]:
+            target = match.lock.target
             return (
-                not fit.errors,
-                not any(finding.id == finding_ids.GPU_UNSUPPORTED for finding in fit.findings),
+                not match.errors,
+                not any(finding.id == finding_ids.GPU_UNSUPPORTED for finding in match.findings),
                 target.backend == self.spec.backend,
                 target.python == self.python,
                 bool(self.spec.zluda) and target.zluda == self.spec.zluda.removeprefix("v"),
-                is_fresh(fit.path, fit.lock),
-                not any(finding.id == finding_ids.DRIVER_TOO_OLD for finding in fit.findings),
+                is_fresh(match.path, match.lock),
+                not any(finding.id == finding_ids.DRIVER_TOO_OLD for finding in match.findings),
                 bool(self.gpus) and set(self.gpus) <= set(target.gpus),
                 target.python == venv_python,
                 target.python == self.machine.python,
-                public(fit.lock.builds.get(TORCH, Version("0"))),
+                public(match.lock.builds.get(TORCH, Version("0"))),
                 Version(target.python),
             )
 
-        return sorted((self.fit(path, lock) for path, lock in same.items()), key=rank, reverse=True)
+        return sorted((self.fit(path, lock) for path, lock in eligible.items()), key=rank, reverse=True)
 
 
 def _driver_of(cards: Sequence[DetectedGpu]) -> str | None:
-    return next((found.driver for found in cards if found.driver), None)
+    return next((card.driver for card in cards if card.driver), None)
 
 
-def _against(judge: Judge, lock: Lock, name: str) -> list[Finding]:
-    return [*judge.findings(lock.builds, whole=True), *_made_for_other_gpus(judge, lock, name)]
+def _findings_for(judge: Judge, lock: Lock, name: str) -> list[Finding]:
+    """Return all that the judge finds about the lock's packages on the judge's GPUs."""
+    return [*judge.findings(lock.builds, whole=True), *_gpu_specific_errors(judge, lock, name)]
 
 
-def _made_for_other_gpus(judge: Judge, lock: Lock, name: str) -> Iterator[Finding]:
-    """The stack may serve a GPU that this lock's own choice of kernels or of ZLUDA asset does not."""
+def _gpu_specific_errors(judge: Judge, lock: Lock, name: str) -> Iterator[Finding]:
+    """Yield an error for each GPU that the stack supports but this particular lock does not.
+
+    A lock may hold kernel packages, or a ZLUDA archive, for only the GPUs that it was made for.
+    """
     stack, locked = judge.stack(lock.builds.get(TORCH)), {gpu.arch for gpu in lock.target.gpus}
     for gpu in judge.target.gpus:
         if stack and stack.gpu_extra and locked and gpu.arch not in locked:

@@ -1,4 +1,4 @@
-"""The steps that every sync takes, whatever it installs into."""
+"""Provide the options and the steps that a sync into a venv and a sync into the running Python share."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 from packaging.version import Version
 
@@ -16,103 +15,130 @@ from lora_env.environment.probes.import_test import Imports, modules_of, try_imp
 from lora_env.environment.venvs import Installed
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
+from lora_env.index.sources import Sources
 from lora_env.install.gpu.setup import GpuSetup, gpu_setup
 from lora_env.install.packages.installer import Installer
+from lora_env.install.packages.locator import PackageLocator
 from lora_env.install.packages.pip_commands import UvPip
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.plan import Plan, origin_of
 from lora_env.install.selection import LockMatch
-from lora_env.install.source_builds.preflight import against_building
+from lora_env.install.source_builds.preflight import build_obstacles
+from lora_env.install.source_builds.torch_extensions import build_extension
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.stacks import PYPI
 from lora_env.values import Struct, field, replace
 
-if TYPE_CHECKING:
-    from lora_env.index.sources import Sources
+_NO_DRIVER_ERROR = re.compile(r"libcuda\.so|nvcuda\.dll|\bcu(Init|DeviceGet\w*)\b|no NVIDIA driver")
+"""This matches the errors of torch and other libraries when NVIDIA's driver is not installed."""
 
 
-def _without_a_driver(finding: Finding) -> Finding:
-    """Some releases call the GPU's driver as they are imported, which in a `docker build` is not there."""
-    if not re.search(r"libcuda\.so|nvcuda\.dll|\bcu(Init|DeviceGet\w*)\b|no NVIDIA driver", finding.message):
+def _excuse_missing_driver(finding: Finding) -> Finding:
+    """Turn a failed import into a warning if the library's own error shows that it wanted the driver.
+
+    Some releases call the GPU's driver as they are imported, and a `docker build` has no driver.
+    """
+    if not _NO_DRIVER_ERROR.search(finding.message):
         return finding
     fix = "It needs the GPU's driver. Run `lora-env check --run` on the machine that has one."
     return replace(finding, severity="warning", fix=fix)
 
 
 class SyncResult(Struct):
+    """A sync result says what a sync changed, or would change, and what the sync found."""
+
     plan: Plan
     changed: bool
     findings: list[Finding]
     imported: dict[str, str] = field(default_factory=dict)
+    """This maps each package that the import test imported to the version that it reported."""
 
 
 class SyncBase(Struct, frozen=True, kw_only=True):
+    """This base class of `VenvSync` and `SystemSync` holds the lock to install and the user's options."""
+
     fit: LockMatch
+    """This is the lock to install, as judged against this machine."""
     root: Path
+    """The lock's local paths are relative to this folder."""
     open_sources: Callable[[], Sources]
+    """This function opens the package indexes. It is called only if an index is needed."""
     announce: Callable[[str], None]
+    """This function shows the user a line of progress."""
     wheels: WheelFolder | None = None
+    """If this folder is given, every file comes from it and nothing is downloaded."""
     offline: bool = False
     reinstall: bool = False
     import_test: bool = True
     may_build: bool = True
 
-    def checked_setup(self, plan: Plan) -> GpuSetup:
+    def check_prerequisites(self, plan: Plan) -> GpuSetup:
+        """Return the GPU's setup, or refuse if this machine lacks what the GPU or the plan's builds need."""
         setup = gpu_setup(self.fit.lock, self.fit.judge, gpu_is_here=self.fit.gpu_is_here)
-        against = against_building(self.fit, plan.install, allowed=self.may_build, needs_git=not self.wheels)
-        if errors := errors_in([*setup.findings, *against]):
+        obstacles = build_obstacles(
+            self.fit, plan.install, may_build=self.may_build, needs_git=not self.wheels
+        )
+        if errors := errors_in([*setup.findings, *obstacles]):
             raise Refusal(errors)
         return setup
 
     @contextmanager
-    def installer(self, python: Path, scratch: Path) -> Iterator[Installer]:
+    def open_installer(self, python: Path, scratch: Path) -> Iterator[Installer]:
+        """Provide an installer for `python`, and afterwards close any indexes that it has opened."""
         with ExitStack() as stack:
             sources = cache(lambda: stack.enter_context(self.open_sources()))
             pip = UvPip(python, scratch, self.offline or bool(self.wheels))
-            yield Installer(pip, sources, self.root, self.announce, self.wheels)
+            yield Installer(pip, PackageLocator(sources, self.root, scratch, self.wheels), self.announce)
 
-    def name_addresses(self, plan: Plan) -> None:
-        """A lock may take packages from anywhere, and its reader may not have looked."""
-        lock, by_address = self.fit.lock, dict[str, list[str]]()
+    def announce_addresses(self, plan: Plan) -> None:
+        """Tell the user of each index or URL that the lock itself names for the plan's packages.
+
+        A lock may take packages from anywhere, and whoever installs it may not have read it.
+        """
+        lock = self.fit.lock
+        names_by_address: dict[str, list[str]] = {}
         for package in () if self.wheels else plan.install:
             address = lock.inputs.index_url if package.source == PYPI else package.source.partition(":")[2]
-            by_address.setdefault(address, []).append(package.name)
-        for address, names in by_address.items():
+            names_by_address.setdefault(address, []).append(package.name)
+        for address, names in names_by_address.items():
             if "://" in address:
                 what = names[0] if len(names) == 1 else f"{len(names)} packages"
                 self.announce(f"The lock takes {what} from {address}")
 
-    def build_with_torch(self, installer: Installer, package: LockedPackage) -> None:
-        from lora_env.install.source_builds.toolchain import architectures
-
+    def build_torch_extension(self, installer: Installer, package: LockedPackage) -> None:
+        """Compile and install a package for both the lock's GPUs and the GPUs that the venv is for."""
         gpus = (*self.fit.lock.target.gpus, *self.fit.judge.target.gpus)
-        installer.build_with_torch(package, self.fit.lock.builds, architectures(gpus))
+        build_extension(installer, package, self.fit.lock.builds, gpus)
 
-    def test_imports(
-        self, python: Path, versions: Mapping[str, Version], synced: SyncResult, scratch: Path
+    def run_import_test(
+        self, python: Path, versions: Mapping[str, Version], result: SyncResult, scratch: Path
     ) -> bool:
+        """Import the stack's packages in `python`, add the outcome to `result`, and return if all worked."""
         catalog, imports = self.fit.judge.matrix.catalog, Imports()
         if modules := modules_of(versions, catalog):
             self.announce(f"Importing {', '.join(modules)}")
             imports = try_imports(python, versions, self.fit.lock.target.backend, catalog, scratch)
         if not self.fit.gpu_is_here and self.fit.lock.target.backend != "cpu":
-            imports.findings = list(map(_without_a_driver, imports.findings))
-        synced.imported = imports.versions
-        synced.findings += imports.findings
+            imports.findings = list(map(_excuse_missing_driver, imports.findings))
+        result.imported = imports.versions
+        result.findings += imports.findings
         if self.fit.gpu_is_here and imports.sees_gpu is False:
             message = f"torch imports, but it does not see the {self.fit.judge.target.gpu_names}"
-            synced.findings.append(
+            result.findings.append(
                 Finding(finding_ids.GPU_NOT_SEEN, "warning", ("torch",), message, "Check the GPU's driver.")
             )
         return not errors_in(imports.findings)
 
-    def origins(self, installed: Mapping[str, Installed]) -> dict[str, list[str]]:
-        """For a `State`."""
+    def package_states(self, installed: Mapping[str, Installed]) -> dict[str, list[str]]:
+        """Map each locked package to its origin and the signature of its installed RECORD.
+
+        The environment's state file keeps this, so that the next sync can tell what has changed.
+        """
         lock = self.fit.lock
         return {
-            p.name: [
-                origin_of(p, lock, self.root),
-                installed[p.name].record_signature if p.name in installed else "",
+            package.name: [
+                origin_of(package, lock, self.root),
+                installed[package.name].record_signature if package.name in installed else "",
             ]
-            for p in lock.packages
+            for package in lock.packages
         }

@@ -1,4 +1,4 @@
-"""Carry a repair out. If it fails, or the environment is no better for it, all is as it was."""
+"""Carry out a repair. If it fails, or does not cure the environment, everything is put back."""
 
 from __future__ import annotations
 
@@ -10,16 +10,19 @@ from typing import TYPE_CHECKING
 from lora_env.environment.environments import Environment
 from lora_env.environment.venvs import Venv, installed_in
 from lora_env.errors import UsageError
+from lora_env.index.sources import Sources
 from lora_env.install.destination import in_place, staging
 from lora_env.install.packages.installer import Installer
+from lora_env.install.packages.locator import PackageLocator
 from lora_env.install.packages.pip_commands import UvPip
 
 if TYPE_CHECKING:
-    from lora_env.index.sources import Sources
+    # The planner loads resolvelib, and a plain `check` imports this module for `restore`.
     from lora_env.repair.planner import Repair
 
 
 def runnable_python(environment: Environment) -> Path:
+    """Return the environment's Python, or raise an error if it has none that runs on this machine."""
     if environment.python is None:
         raise UsageError(
             f"{environment.root} has no Python that runs here", "Run this on the machine that it belongs to."
@@ -28,16 +31,19 @@ def runnable_python(environment: Environment) -> Path:
 
 
 def restore(environment: Environment) -> None:
-    """Undo an in-place repair that was killed. One that is under way is waited for."""
+    """Undo an in-place repair that was killed. If a repair is still running, wait for it to finish."""
     with staging.only_sync_of(Venv(environment.root), lambda text: None):
         in_place.restore(environment.sites[0])
 
 
-def _clear_stale_copies(site: Path, names: set[str]) -> None:
-    """uv removes one record of a package; a second would stay behind, claiming another version."""
-    for found in installed_in(site):
-        if found.name in names:
-            staging.remove_tree(found.info)
+def _remove_leftover_records(site: Path, names: set[str]) -> None:
+    """Delete any metadata folder of these packages that is still there after uninstalling them.
+
+    uv removes one folder for each package. A second folder would stay, and claim another version.
+    """
+    for package in installed_in(site):
+        if package.name in names:
+            staging.remove_tree(package.info)
 
 
 def apply_repair(
@@ -47,31 +53,36 @@ def apply_repair(
     verify: Callable[[Environment, Path], None],
     announce: Callable[[str], None],
 ) -> None:
-    """`verify` is given the changed environment and a scratch folder, and raises to have it undone."""
+    """Install and remove the repair's packages: in a staged copy of a venv, or else in place.
+
+    `verify` is called with the changed environment and a scratch folder. If it raises an exception, the
+    change is undone.
+    """
     venv = Venv(environment.root)
-    names = {package.name for package in repair.install} | {found.name for found in repair.remove}
+    names = {package.name for package in repair.install} | {package.name for package in repair.remove}
     with (
         staging.only_sync_of(venv, announce),
         tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
     ):
 
-        def installer_for(changing: Environment) -> Installer:
-            pip = UvPip(runnable_python(changing), Path(scratch), sources.http.offline)
-            return Installer(pip, lambda: sources, Path.cwd(), announce)
+        def installer_for(target: Environment) -> Installer:
+            pip = UvPip(runnable_python(target), Path(scratch), sources.http.offline)
+            return Installer(pip, PackageLocator(lambda: sources, Path.cwd(), Path(scratch)), announce)
 
         if not venv.exists:
-            # A conda or portable Python holds its own path, and cannot be renamed.
+            # A conda or portable Python has its own path written into its files, so it cannot be staged.
             with in_place.in_place(environment.root, environment.sites[0]) as change:
-                installer_for(environment).into(prefix := change.new_prefix()).install(repair.install)
+                prefix = change.new_prefix()
+                installer_for(environment).with_prefix(prefix).install(repair.install)
                 change.replace(names, prefix)
                 verify(Environment.at(environment.root), Path(scratch))
             return
         with staging.staged(venv) as stage:
             staging.clone(venv, stage)
-            changing = Environment.at(stage.path)
-            if going := [found for found in installed_in(changing.sites[0]) if found.name in names]:
-                installer_for(changing).uninstall(going)
-                _clear_stale_copies(changing.sites[0], names)
-            installer_for(changing).install(repair.install)
+            target = Environment.at(stage.path)
+            if outgoing := [package for package in installed_in(target.sites[0]) if package.name in names]:
+                installer_for(target).uninstall(outgoing)
+                _remove_leftover_records(target.sites[0], names)
+            installer_for(target).install(repair.install)
             verify(Environment.at(stage.path), Path(scratch))
             staging.swap(venv, stage)

@@ -1,4 +1,4 @@
-"""A lock laid over a Python that already has packages: what can stay, and what would break."""
+"""Compare a lock with a Python that already has packages: which can stay, and which would break."""
 
 from __future__ import annotations
 
@@ -26,88 +26,109 @@ from lora_env.values import Struct, replace
 
 
 def running_environment() -> Environment:
-    """Its first site is the one that pip installs into."""
-    own = Path(sysconfig.get_path("purelib"))
-    others = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
-    sites = {Path(folder).resolve(): None for folder in others if Path(folder).is_dir()}
-    return Environment(Path(sys.prefix).resolve(), tuple({own.resolve(): None, **sites}))
+    """Return the environment of the running Python. Its first site is the one that pip installs into."""
+    main_site = Path(sysconfig.get_path("purelib"))
+    other_sites = [*site.getsitepackages(), *([site.getusersitepackages()] if site.ENABLE_USER_SITE else [])]
+    sites = {Path(folder).resolve(): None for folder in other_sites if Path(folder).is_dir()}
+    return Environment(Path(sys.prefix).resolve(), tuple({main_site.resolve(): None, **sites}))
 
 
 class Preinstalled(Struct, dict=True):
+    """This class compares the packages that an environment already has with those of a lock."""
+
     environment: Environment
-    fit: LockMatch
+    match: LockMatch
     root: Path
 
     @cached_property
     def inventory(self) -> Inventory:
-        return read_environment(self.environment, self.fit.judge.target, self.fit.judge.matrix)
+        return read_environment(self.environment, self.match.judge.target, self.match.judge.matrix)
 
     @cached_property
     def state(self) -> State:
         return State.read(self.environment.sites[0])
 
     def holds(self, package: LockedPackage) -> bool:
-        """What another tool installed has no hash to compare, so its version and real build decide."""
-        found = self.environment.installed.get(package.name)
-        if found is None or found.has_lost_a_module:
+        """Return whether the locked package is already installed.
+
+        If a sync installed it, the recorded origin decides. A package that another tool installed has no
+        hash to compare, so its version and the flavour of its files decide.
+        """
+        installed = self.environment.installed.get(package.name)
+        if installed is None or installed.has_lost_a_module:
             return False
-        origin, stamp = self.state.packages.get(package.name, ("", None))
-        if stamp == found.record_signature:
-            return origin == origin_of(package, self.fit.lock, self.root)
+        origin, signature = self.state.packages.get(package.name, ("", None))
+        if signature == installed.record_signature:
+            return origin == origin_of(package, self.match.lock, self.root)
         if package.builds_with_torch or not package.files or package.source.startswith("url:"):
             return False
-        have = self.inventory.versions[package.name]
-        wanted = labelled(package.build, self.fit.judge.flavour(package.name, package.build))
-        if is_foreign(have) or is_foreign(wanted):
-            return have == wanted
-        flavours = {flavour_in(have.local), flavour_in(wanted.local)} - {None}
-        return public(have) == public(wanted) and len(flavours) < 2
+        installed_version = self.inventory.versions[package.name]
+        locked_version = labelled(package.build, self.match.judge.flavour(package.name, package.build))
+        if is_foreign(installed_version) or is_foreign(locked_version):
+            return installed_version == locked_version
+        flavours = {flavour_in(installed_version.local), flavour_in(locked_version.local)} - {None}
+        return public(installed_version) == public(locked_version) and len(flavours) < 2
 
-    def lacking(self, *, reinstall: bool) -> list[LockedPackage]:
-        packages, catalog = self.fit.lock.packages, self.fit.judge.matrix.catalog
+    def packages_to_install(self, *, reinstall: bool) -> list[LockedPackage]:
+        """Return the locked packages that are missing or differ.
+
+        If torch is among them, so are the locked packages whose binaries may depend on torch's build.
+        """
+        packages, catalog = self.match.lock.packages, self.match.judge.matrix.catalog
         names = {package.name for package in packages if reinstall or not self.holds(package)}
         if TORCH in names:
             names |= {package.name for package in packages if catalog.package(package.name).reader}
         return [package for package in packages if package.name in names]
 
     def broken_by(self, new: Mapping[str, Version]) -> dict[str, Finding]:
-        """For each package outside the lock that these versions would break, the reason."""
-        before, judge, broken = self.inventory.versions, self.fit.judge, {}
-        others = before.keys() - self.fit.lock.builds.keys() - new.keys()
-        seen = {name: build for name, build in self.inventory.builds.items() if name not in new}
-        old = errors_in(
-            Judge(judge.matrix, judge.target, installed_builds=self.inventory.builds).findings(before)
-        )
-        for error in errors_in(
-            Judge(judge.matrix, judge.target, installed_builds=seen).findings({**before, **new})
-        ):
-            name = next((name for name in error.packages if name in others), None)
-            if name and error not in old:
+        """Map each unlocked package that the `new` versions would break to a warning that says why."""
+        before, judge, broken = self.inventory.versions, self.match.judge, {}
+        unlocked = before.keys() - self.match.lock.builds.keys() - new.keys()
+        kept_builds = {name: build for name, build in self.inventory.builds.items() if name not in new}
+        judge_before = Judge(judge.matrix, judge.target, installed_builds=self.inventory.builds)
+        judge_after = Judge(judge.matrix, judge.target, installed_builds=kept_builds)
+        existing_errors = errors_in(judge_before.findings(before))
+        for error in errors_in(judge_after.findings({**before, **new})):
+            name = next((name for name in error.packages if name in unlocked), None)
+            if name and error not in existing_errors:
                 broken[name] = replace(error, severity="warning")
-        for name in sorted(others - broken.keys()):
-            if unmet := next(self._unmet(name, new), None):
+        for name in sorted(unlocked - broken.keys()):
+            if unmet := next(self._newly_unmet_requirements(name, new), None):
                 broken[name] = unmet
         return broken
 
-    def _unmet(self, name: str, new: Mapping[str, Version]) -> Iterator[Finding]:
-        found, before, judge = self.environment.installed[name], self.inventory.versions, self.fit.judge
+    def _newly_unmet_requirements(self, name: str, new: Mapping[str, Version]) -> Iterator[Finding]:
+        """Yield a warning for each requirement of the package that is met until `new` is installed."""
+        installed, before, judge = self.environment.installed[name], self.inventory.versions, self.match.judge
         # jax's plugin names the CUDA libraries that it was built for only in an extra.
         is_plugin = bool(judge.matrix.catalog.package(name).column)
-        for needed in found.requires(judge.target, any_extra=is_plugin):
-            if needed.name in new and needed.name in before:
-                had, has = (
-                    needed.specifier.contains(v[needed.name], prereleases=True) for v in (before, new)
+        for requirement in installed.requires(judge.target, any_extra=is_plugin):
+            if requirement.name in new and requirement.name in before:
+                was_met, is_met = (
+                    requirement.specifier.contains(versions[requirement.name], prereleases=True)
+                    for versions in (before, new)
                 )
-                if had and not has:
-                    message = f"it needs {needed.name}{needed.specifier}, not {new[needed.name]}"
-                    yield Finding(finding_ids.LIBRARY_MISMATCH, "warning", (name, needed.name), message)
+                if was_met and not is_met:
+                    message = (
+                        f"it needs {requirement.name}{requirement.specifier}, not {new[requirement.name]}"
+                    )
+                    yield Finding(finding_ids.LIBRARY_MISMATCH, "warning", (name, requirement.name), message)
 
-    def shadowed(self) -> Iterator[Finding]:
-        """A copy in the user's own site-packages comes before the one that `sync` installs."""
-        user = Path(site.getusersitepackages()).resolve()
-        for found in self.environment.all_installed:
-            wanted = self.fit.lock.builds.get(found.name)
-            if found.info.parent == user and wanted and public(found.version) != public(wanted):
-                message = f"{found.name} {found.version} in {user} hides the locked {wanted}"
-                fix = f"Run `pip uninstall {found.name}` once."
-                yield Finding(finding_ids.DUPLICATE_INSTALL, "warning", (found.name,), message, fix)
+    def shadowing_warnings(self) -> Iterator[Finding]:
+        """Yield a warning for each locked package that the user's own site-packages has in another version.
+
+        Python looks there first, so that copy hides the one that `sync` installs.
+        """
+        user_site = Path(site.getusersitepackages()).resolve()
+        for installed in self.environment.all_installed:
+            locked_version = self.match.lock.builds.get(installed.name)
+            if (
+                installed.info.parent == user_site
+                and locked_version
+                and public(installed.version) != public(locked_version)
+            ):
+                message = (
+                    f"{installed.name} {installed.version} in {user_site} hides the locked {locked_version}"
+                )
+                fix = f"Run `pip uninstall {installed.name}` once."
+                yield Finding(finding_ids.DUPLICATE_INSTALL, "warning", (installed.name,), message, fix)

@@ -1,4 +1,4 @@
-"""Make the running Python hold a lock. Nothing else in it is removed, and a failure undoes every change."""
+"""Install a lock into the running Python. No other package is removed, and a failure undoes all changes."""
 
 from __future__ import annotations
 
@@ -23,13 +23,15 @@ from lora_env.machine.host import host_python
 from lora_env.repair.preinstalled import Preinstalled, running_environment
 from lora_env.values import replace
 
-_OVERRIDES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
+_OVERRIDE_VARIABLES = ("PIP_BREAK_SYSTEM_PACKAGES", "UV_BREAK_SYSTEM_PACKAGES")
 
 
 def refuse_managed_python() -> None:
-    """PEP 668."""
+    """Raise an error if another tool manages this Python (PEP 668), unless a variable overrides that."""
     marker = Path(sysconfig.get_path("stdlib"), "EXTERNALLY-MANAGED")
-    allowed = any(os.environ.get(name, "").lower() in ("1", "true", "yes", "on") for name in _OVERRIDES)
+    allowed = any(
+        os.environ.get(name, "").lower() in ("1", "true", "yes", "on") for name in _OVERRIDE_VARIABLES
+    )
     if sys.prefix == sys.base_prefix and marker.is_file() and not allowed:
         raise UsageError(
             f"the packages of {sys.executable} are managed by another tool, which this could break",
@@ -38,38 +40,60 @@ def refuse_managed_python() -> None:
 
 
 class SystemSync(SyncBase, frozen=True, kw_only=True):
+    """A system sync installs a lock in place, over the packages that a notebook or an image came with."""
+
     def preview(self) -> tuple[SyncResult, GpuSetup]:
-        lock, have = self.fit.lock, Preinstalled(running_environment(), self.fit, self.root)
+        """Return what `run` would do, without changing the environment."""
+        lock = self.fit.lock
+        preinstalled = Preinstalled(running_environment(), self.fit, self.root)
         if lock.target.python != host_python():
             message = f"the lock is for Python {lock.target.python}, and this is {host_python()}"
             fix = f"Lock with --python {host_python()}, or drop --system."
             raise Refusal([Finding(finding_ids.WRONG_PLATFORM, "error", (), message, fix)])
         if lock.zluda:
             raise UsageError("ZLUDA is set up only in a venv", "Drop --system.")
-        plan = Plan(False, have.lacking(reinstall=self.reinstall), [], [], add_pip=False)
-        setup = self.checked_setup(plan)
-        moved, findings = self._in_step(have, plan.install)
-        plan, site = replace(plan, install=[*plan.install, *moved]), have.environment.sites[0]
-        is_hooked = all((site / n).is_file() and (site / n).read_bytes() == d for n, d in setup.hook.items())
-        findings = [*setup.findings, *findings, *have.shadowed()]
-        return SyncResult(plan, bool(plan.install) or not is_hooked, findings), setup
+        plan = Plan(
+            fresh=False,
+            install=preinstalled.packages_to_install(reinstall=self.reinstall),
+            remove=[],
+            by_hand=[],
+            add_pip=False,
+        )
+        setup = self.check_prerequisites(plan)
+        upgrades, findings = self._companion_upgrades(preinstalled, plan.install)
+        plan = replace(plan, install=[*plan.install, *upgrades])
+        site = preinstalled.environment.sites[0]
+        has_hook = all(
+            (site / name).is_file() and (site / name).read_bytes() == content
+            for name, content in setup.hook.items()
+        )
+        findings = [*setup.findings, *findings, *preinstalled.shadowing_warnings()]
+        return SyncResult(plan, bool(plan.install) or not has_hook, findings), setup
 
-    def _in_step(
-        self, have: Preinstalled, install: list[LockedPackage]
+    def _companion_upgrades(
+        self, preinstalled: Preinstalled, install: list[LockedPackage]
     ) -> tuple[list[LockedPackage], list[Finding]]:
+        """Return new versions for the preinstalled packages that installing `install` would break.
+
+        The findings list those changes, and warn of each package for which no version was found.
+        """
         new = {package.name: package.build for package in install}
-        if not (new and (broken := have.broken_by(new))):
+        if not (new and (broken := preinstalled.broken_by(new))):
             return [], []
+        # The upgrader loads resolvelib, which most syncs do not need.
         from lora_env.repair.companion_upgrades import CompanionUpgrader
 
-        moved, fix = [], "If you use it, add it to the list and lock again."
+        upgrades: list[LockedPackage] = []
+        fix = "If you use it, add it to the list and lock again."
         try:
-            moved = (
-                [] if self.wheels else CompanionUpgrader(have, self.open_sources, self.announce).moves(broken)
-            )
+            if not self.wheels:
+                upgrades = CompanionUpgrader(preinstalled, self.open_sources, self.announce).upgrades_for(
+                    broken
+                )
         except OutsideError as error:
             fix = f"No other version could be looked up: {error}. {fix}"
-        versions, before = {package.name: package.build for package in moved}, have.inventory.versions
+        versions = {package.name: package.build for package in upgrades}
+        before = preinstalled.inventory.versions
         findings = [
             replace(
                 reason,
@@ -77,43 +101,50 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
                 message=f"{name} may no longer work: {reason.message}",
                 fix=fix,
             )
-            for name, reason in have.broken_by({**new, **versions}).items()
+            for name, reason in preinstalled.broken_by({**new, **versions}).items()
         ]
-        if moved:
-            steps = (f"{n} {before[n]} -> {v}" if n in before else f"{n} {v}" for n, v in versions.items())
-            message = f"preinstalled packages move in step with the lock: {', '.join(steps)}"
+        if upgrades:
+            steps = (
+                f"{name} {before[name]} -> {version}" if name in before else f"{name} {version}"
+                for name, version in versions.items()
+            )
+            message = f"these preinstalled packages change too, so that they keep working: {', '.join(steps)}"
             findings.insert(0, Finding(finding_ids.MOVED_IN_STEP, "note", tuple(versions), message))
-        return moved, findings
+        return upgrades, findings
 
     def run(self) -> SyncResult:
+        """Install what the running Python lacks, and test its imports unless they have passed before."""
         environment = running_environment()
         with staging.only_sync_of(Venv(environment.root), self.announce):
             restore(environment.sites[0])
-            synced, setup = self.preview()
-            if synced.changed or (self.import_test and not State.read(environment.sites[0]).imports_passed):
+            result, setup = self.preview()
+            if result.changed or (self.import_test and not State.read(environment.sites[0]).imports_passed):
                 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-                    self._change(environment, synced, setup, Path(scratch))
-        return synced
+                    self._apply(environment, result, setup, Path(scratch))
+        return result
 
-    def _change(self, environment: Environment, synced: SyncResult, setup: GpuSetup, scratch: Path) -> None:
-        plan, python = synced.plan, Path(sys.executable)
-        self.name_addresses(plan)
+    def _apply(self, environment: Environment, result: SyncResult, setup: GpuSetup, scratch: Path) -> None:
+        """Carry out the plan, test the imports and save the state, as one change that can be undone."""
+        plan, python = result.plan, Path(sys.executable)
+        self.announce_addresses(plan)
         with (
             in_place(environment.root, environment.sites[0]) as change,
-            self.installer(python, scratch) as installer,
+            self.open_installer(python, scratch) as installer,
         ):
-            plain = [package for package in plan.install if not package.builds_with_torch]
-            installer.into(prefix := change.new_prefix()).install(plain)
-            change.replace((package.name for package in plain), prefix)
-            for package in plan.built_with_torch:
-                self.build_with_torch(installer.into(prefix := change.new_prefix()), package)
+            packages = [package for package in plan.install if not package.builds_with_torch]
+            prefix = change.new_prefix()
+            installer.with_prefix(prefix).install(packages)
+            change.replace((package.name for package in packages), prefix)
+            for package in plan.torch_extensions:
+                prefix = change.new_prefix()
+                self.build_torch_extension(installer.with_prefix(prefix), package)
                 change.replace([package.name], prefix)
             change.write(setup.hook)
             versions = {**self.fit.lock.builds, **{package.name: package.build for package in plan.install}}
-            if self.import_test and not self.test_imports(python, versions, synced, scratch):
+            if self.import_test and not self.run_import_test(python, versions, result, scratch):
                 advice = f"{python} is left as it was. --no-import-test installs anyway."
-                raise Refusal(synced.findings, [advice])
-            ours = {*State.read(change.site).packages, *(package.name for package in plan.install)}
-            origins = self.origins(running_environment().installed)
-            state = State({name: origins[name] for name in origins if name in ours}, self.import_test)
+                raise Refusal(result.findings, [advice])
+            synced_names = {*State.read(change.site).packages, *(package.name for package in plan.install)}
+            states = self.package_states(running_environment().installed)
+            state = State({name: states[name] for name in states if name in synced_names}, self.import_test)
             change.write({STATE: state.encoded()})

@@ -1,4 +1,8 @@
-"""A venv is changed beside itself and then renamed into place, since uv's installs are not atomic."""
+"""Build the next venv beside the current one, and then rename it into place.
+
+uv's installs are not atomic. Working on a staged copy means that a failure or a kill at any point leaves
+the previous venv usable.
+"""
 
 from __future__ import annotations
 
@@ -19,13 +23,14 @@ from lora_env.files import cache_dir, write_atomically
 
 
 def _beside(venv: Venv, role: str) -> Path:
+    """Return the path of the venv's `new` or `old` sibling folder."""
     return venv.path.with_name(f"{venv.path.name}.lora-env-{role}")
 
 
 def remove_tree(path: Path) -> None:
-    """As far as it can: on Windows a file that is in use stays until the next sync."""
+    """Delete as much of a folder as possible. On Windows, a file in use stays until the next sync."""
 
-    def read_only(retry: Callable[[str], object], name: str, _: object) -> None:
+    def retry_read_only(retry: Callable[[str], object], name: str, _: object) -> None:
         try:
             if os.name == "nt":
                 Path(name).chmod(stat.S_IWRITE)
@@ -33,7 +38,7 @@ def remove_tree(path: Path) -> None:
         except OSError:
             pass
 
-    shutil.rmtree(path, onerror=read_only)
+    shutil.rmtree(path, onerror=retry_read_only)
 
 
 def recover(venv: Venv) -> None:
@@ -43,8 +48,13 @@ def recover(venv: Venv) -> None:
 
 
 @contextmanager
-def one_at_a_time(path: Path, work: str, announce: Callable[[str], None]) -> Iterator[None]:
-    import filelock
+def one_at_a_time(path: Path, activity: str, announce: Callable[[str], None]) -> Iterator[None]:
+    """Hold a lock on `path` against other lora-env processes, waiting for it if necessary.
+
+    `activity` completes the message "Waiting for another ... PATH". The lock file is kept in the cache, so
+    `path` need not exist or be writable.
+    """
+    import filelock  # This library is slow to import, and a plain `check` or `run` takes no lock.
 
     name = hashlib.sha256(os.fsencode(os.path.normcase(path))).hexdigest()[:32]
     (cache_dir() / "locks").mkdir(parents=True, exist_ok=True)
@@ -52,7 +62,7 @@ def one_at_a_time(path: Path, work: str, announce: Callable[[str], None]) -> Ite
     try:
         lock.acquire(blocking=False)
     except filelock.Timeout:
-        announce(f"Waiting for another {work} {path}")
+        announce(f"Waiting for another {activity} {path}")
         lock.acquire()
     try:
         yield
@@ -62,6 +72,7 @@ def one_at_a_time(path: Path, work: str, announce: Callable[[str], None]) -> Ite
 
 @contextmanager
 def only_sync_of(venv: Venv, announce: Callable[[str], None]) -> Iterator[None]:
+    """Lock the venv against other syncs, and clean up after any earlier sync that was killed."""
     with one_at_a_time(venv.path, "sync of", announce):
         recover(venv)
         for role in ("new", "old"):
@@ -70,6 +81,7 @@ def only_sync_of(venv: Venv, announce: Callable[[str], None]) -> Iterator[None]:
 
 
 def link_or_copy(source: str, destination: str) -> None:
+    """Make a hard link, or a copy if the file system cannot link the two paths."""
     try:
         os.link(source, destination)
     except OSError:
@@ -78,7 +90,7 @@ def link_or_copy(source: str, destination: str) -> None:
 
 @contextmanager
 def staged(venv: Venv) -> Iterator[Venv]:
-    """Where the next venv is built. Whatever `swap` has not taken is removed afterwards."""
+    """Provide an empty folder for the next venv, and delete it afterwards unless `swap` has moved it."""
     stage = Venv(_beside(venv, "new"))
     if stage.path.exists():
         fix = "Close every program that runs from it, or delete it."
@@ -92,8 +104,11 @@ def staged(venv: Venv) -> Iterator[Venv]:
         remove_tree(stage.path)
 
 
-def link_tree(source: Path, destination: Path) -> None:
-    """Copy by hard links, which cost no space. uv replaces files and never writes into one."""
+def _link_tree(source: Path, destination: Path) -> None:
+    """Copy a folder by hard links, which take no space.
+
+    This is safe because uv replaces files and never writes into an existing file.
+    """
     try:
         shutil.copytree(source, destination, symlinks=True, copy_function=link_or_copy, dirs_exist_ok=True)
     except shutil.Error as errors:
@@ -104,30 +119,33 @@ def link_tree(source: Path, destination: Path) -> None:
 
 
 def clone(venv: Venv, stage: Venv) -> None:
-    link_tree(venv.path, stage.path)
-    # So that the scripts which uv writes do not hold the stage's path.
+    """Fill the stage with a copy of the venv that can be changed without affecting the original."""
+    _link_tree(venv.path, stage.path)
+    # In a relocatable venv, the scripts that uv writes do not hold the stage's temporary path.
     config = re.sub(rb"(?m)^relocatable\s*=.*\n?", b"", (venv.path / "pyvenv.cfg").read_bytes())
     write_atomically(stage.path / "pyvenv.cfg", config.rstrip() + b"\nrelocatable = true\n")
 
 
-def users_of(venv: Venv) -> list[int]:
-    """Other processes that run its Python, where /proc shows them. Windows refuses the rename instead."""
-    found = []
+def processes_using(venv: Venv) -> list[int]:
+    """Return the ids of the other processes that run the venv's Python, on systems that have /proc.
+
+    Windows needs no such check, since it refuses to rename a folder that is in use.
+    """
+    process_ids = []
     for process in Path("/proc").glob("[0-9]*"):
         with suppress(OSError):
             program = Path(os.fsdecode((process / "cmdline").read_bytes().partition(b"\0")[0]))
             if program.name.startswith("python") and int(process.name) != os.getpid():
-                activated = b"VIRTUAL_ENV=" + os.fsencode(venv.path) in (
-                    process / "environ"
-                ).read_bytes().split(b"\0")
+                variables = (process / "environ").read_bytes().split(b"\0")
+                activated = b"VIRTUAL_ENV=" + os.fsencode(venv.path) in variables
                 folder = (process / "cwd" / program).parent.resolve()
                 if folder == venv.python.parent or (activated and program.name == str(program)):
-                    found.append(int(process.name))
-    return sorted(found)
+                    process_ids.append(int(process.name))
+    return sorted(process_ids)
 
 
 def _rename(path: Path, to: Path) -> None:
-    """On Windows a virus scanner holds new files open for a moment."""
+    """Rename a folder. On Windows, retry briefly, since a virus scanner holds new files open for a moment."""
     for pause in (0.2, 0.5, 1, 2) if os.name == "nt" else ():
         with suppress(PermissionError):
             path.rename(to)
@@ -137,6 +155,7 @@ def _rename(path: Path, to: Path) -> None:
 
 
 def swap(venv: Venv, stage: Venv) -> None:
+    """Put the stage in the venv's place. If that fails, the previous venv is put back."""
     old = _beside(venv, "old")
     try:
         if venv.exists:

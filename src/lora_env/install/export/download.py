@@ -16,17 +16,22 @@ from packaging.version import Version
 from lora_env import finding_ids, uv
 from lora_env.errors import OutsideError, Refusal
 from lora_env.findings import Finding
-from lora_env.index.client import download
 from lora_env.index.git import check_out
 from lora_env.index.pages import File
 from lora_env.index.sources import Sources
 from lora_env.install.destination.staging import remove_tree
-from lora_env.install.gpu import zluda
-from lora_env.install.packages import archives, space, transfer
-from lora_env.install.packages.addresses import find_files, other_file
+from lora_env.install.gpu import zluda_release
+from lora_env.install.packages import space, transfer
+from lora_env.install.packages.addresses import find_files, hash_mismatch
+from lora_env.install.packages.locator import unpack_source
+from lora_env.install.packages.packing import pack
 from lora_env.install.packages.wheel_folder import WheelFolder, sha256_of
 from lora_env.install.plan import PIP, local_folder
-from lora_env.install.source_builds.build_requirements import asked_needs, declared_needs, needs_beside_torch
+from lora_env.install.source_builds.build_requirements import (
+    declared_build_requirements,
+    dynamic_build_requirements,
+    extension_build_requirements,
+)
 from lora_env.install.source_builds.toolchain import missing_git
 from lora_env.lockfile.model import GIT, LOCAL, Lock, LockedPackage
 from lora_env.matrix.load import Matrix
@@ -37,11 +42,14 @@ from lora_env.values import Struct, field
 
 
 def _platform_for_uv(target: Target) -> str:
+    """Return the target's platform as a value for uv's --python-platform option."""
     system = {"linux": f"manylinux_2_{BASELINE_GLIBC}", "windows": "pc-windows-msvc", "macos": "apple-darwin"}
     return f"{target.arch.replace('arm64', 'aarch64')}-{system[target.os]}"
 
 
 class Download(Struct):
+    """A download puts one lock's files into a wheel folder, and skips those that are already there."""
+
     lock: Lock
     folder: WheelFolder
     root: Path
@@ -49,61 +57,71 @@ class Download(Struct):
     sources: Sources
     announce: Callable[[str], None]
     files: set[Path] = field(default_factory=set)
-    """All that the lock needs."""
+    """`run` collects here the paths of all the files that the lock needs."""
     fetched: set[Path] = field(default_factory=set)
-    """Those of them that were not there yet."""
+    """These are the files among `files` that were not in the folder before."""
     findings: list[Finding] = field(default_factory=list)
 
     def run(self) -> None:
+        """Fetch the locked files and commits, the tools that build the source packages, pip and ZLUDA."""
         packages = [package for package in self.lock.packages if package.source != LOCAL]
         projects = {p: local_folder(p, self.root) for p in self.lock.packages if p.source == LOCAL}
         with ThreadPoolExecutor(4) as pool:
             paths = dict(zip(packages, pool.map(self.folder.find, packages), strict=True))
-        lacking = [package for package in packages if paths[package] is None]
-        if errors := list(missing_git(lacking)):
+        missing = [package for package in packages if paths[package] is None]
+        if errors := list(missing_git(missing)):
             raise Refusal(errors)
-        files = find_files(self.sources, lacking)
-        begun = sum(part.stat().st_size for part in self.folder.path.glob("*.part"))
-        space.require_room([(self.folder.path, sum(file.size or 0 for file in files.values()) - begun)])
+        files = find_files(self.sources, missing)
+        already_downloaded = sum(part.stat().st_size for part in self.folder.path.glob("*.part"))
+        space.require_room(
+            [(self.folder.path, sum(file.size or 0 for file in files.values()) - already_downloaded)]
+        )
         for package, path in paths.items():
             if path and package.files:
-                self.folder.record(path, package.files[0].sha256)
+                self.folder.record_hash(path, package.files[0].sha256)
 
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-            wanted = [package for package in lacking if package.files]
-            done = transfer.for_each(lambda package: self._file(package, files[package.name]), wanted)
-            paths.update(zip(wanted, done, strict=True))
+            to_download = [package for package in missing if package.files]
+            downloaded = transfer.map_in_parallel(
+                lambda package: self._fetch_file(package, files[package.name]), to_download
+            )
+            paths.update(zip(to_download, downloaded, strict=True))
             for package in packages:
-                path = paths[package] or self.folder.find(package) or self._commit(package, Path(scratch))
+                path = (
+                    paths[package] or self.folder.find(package) or self._fetch_commit(package, Path(scratch))
+                )
                 self.files.add(path)
                 if path.suffix != ".whl":
-                    projects[package] = (
-                        archives.unpack(path, Path(scratch, "src", package.name)) / package.path
-                    )
+                    projects[package] = unpack_source(path, Path(scratch, "src", package.name)) / package.path
             for package, project in projects.items():
-                self._build_tools(package, project, Path(tempfile.mkdtemp(dir=scratch)))
+                self._fetch_build_tools(package, project, Path(tempfile.mkdtemp(dir=scratch)))
             if PIP not in self.lock.builds:
-                self._tools([PIP], (), "a Python that comes without pip", Path(scratch), is_vital=False)
-        self._zluda()
+                self._fetch_tools([PIP], (), "a Python that comes without pip", Path(scratch), required=False)
+        self._fetch_zluda()
 
-    def _note(self, path: Path, sha256: str) -> Path:
-        self.folder.record(path, sha256)
+    def _record_fetched(self, path: Path, sha256: str) -> Path:
+        self.folder.record_hash(path, sha256)
         self.fetched.add(path)
         return path
 
-    def _file(self, package: LockedPackage, file: File) -> Path:
-        plain, by_hash = self.folder.places(package)
-        # A file of that name is replaced only if it is a damaged copy of this very one.
-        path = by_hash if plain.exists() and self.folder.recorded(plain) != file.sha256 else plain
+    def _fetch_file(self, package: LockedPackage, file: File) -> Path:
+        usual_path, path_by_hash = self.folder.possible_paths(package)
+        # Another file of the same name is replaced only if it is a damaged copy of this file.
+        path = (
+            path_by_hash
+            if usual_path.exists() and self.folder.recorded_hash(usual_path) != file.sha256
+            else usual_path
+        )
         self.announce(f"Downloading {file.name}{f' ({size_in_words(file.size)})' if file.size else ''}")
         if not (sha256 := transfer.fetch(self.sources.http, file, path)):
-            raise other_file(package, self.sources.index(package.source).url)
-        return self._note(path, sha256)
+            raise hash_mismatch(package, self.sources.index(package.source).url)
+        return self._record_fetched(path, sha256)
 
-    def _commit(self, package: LockedPackage, scratch: Path) -> Path:
+    def _fetch_commit(self, package: LockedPackage, scratch: Path) -> Path:
+        """Check out a package's commit and store it in the folder as an archive."""
         assert package.source == GIT
         self.announce(f"Fetching {package.repository} at {package.commit[:12]}")
-        (path,), checkout = self.folder.places(package), scratch / "git"
+        (path,), checkout = self.folder.possible_paths(package), scratch / "git"
         check_out(
             self.sources.address(package.repository),
             package.commit,
@@ -111,103 +129,113 @@ class Download(Struct):
             checkout / package.name,
         )
         path.parent.mkdir(parents=True, exist_ok=True)
-        archives.pack(checkout / package.name, partial := path.with_name(f"{path.name}.part"))
+        pack(checkout / package.name, partial := path.with_name(f"{path.name}.part"))
         remove_tree(checkout)
-        return self._note(partial.replace(path), sha256_of(path))
+        return self._record_fetched(partial.replace(path), sha256_of(path))
 
-    def _zluda(self) -> None:
+    def _fetch_zluda(self) -> None:
         if not (locked := self.lock.zluda):
             return
-        path, http = self.folder.zluda(locked), self.sources.http
+        path = self.folder.zluda_path(locked)
         self.files.add(path)
         if not self.folder.is_intact(path):
-            archive, findings = zluda.fetch(
-                self.matrix.zluda, locked, lambda url, to: download(http, http.remember_login(url), to)
-            )
+            archive, findings = zluda_release.fetch(self.matrix.zluda, locked, lambda: self.sources)
             self.findings += findings
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(archive, path)
-            self._note(path, sha256_of(archive))
+            self._record_fetched(path, sha256_of(archive))
 
     @property
-    def _index(self) -> dict[str, str]:
+    def _index_variables(self) -> dict[str, str]:
+        """Return the environment variables that point uv at the default index."""
         http = self.sources.http
         offline = {"UV_OFFLINE": "1"} if http.offline else {}
         return {"UV_DEFAULT_INDEX": http.with_login(self.sources.default.url), **offline}
 
-    def _build_tools(self, package: LockedPackage, project: Path, scratch: Path) -> None:
+    def _fetch_build_tools(self, package: LockedPackage, project: Path, scratch: Path) -> None:
+        """Fetch the wheels that building the package from the `project` folder will need."""
         purpose = f"building {package.name}"
         if package.builds_with_torch:
-            self._tools(needs_beside_torch(project, self.lock.builds), self.lock.builds, purpose, scratch)
+            self._fetch_tools(
+                extension_build_requirements(project, self.lock.builds), self.lock.builds, purpose, scratch
+            )
             return
         self.announce(f"Running the build script of {package.name} to learn what building it needs")
-        asked = asked_needs(project, "editable" if package.editable else "wheel", scratch, self._index)
-        if asked is None:
+        dynamic = dynamic_build_requirements(
+            project, scratch, self._index_variables, editable=package.editable
+        )
+        if dynamic is None:
             message = (
-                f"the build script of {package.name} does not run here, so the folder may lack a tool of its"
+                f"the build script of {package.name} does not run here, "
+                "so the folder may lack some of its build tools"
             )
             fix = "Try `lora-env sync --wheels` before you rely on the folder."
             self.findings.append(Finding(finding_ids.SOURCE_BUILD, "warning", (package.name,), message, fix))
-        self._tools([*declared_needs(project), *(asked or ())], (), purpose, scratch)
+        self._fetch_tools([*declared_build_requirements(project), *(dynamic or ())], (), purpose, scratch)
 
-    def _tools(
+    def _fetch_tools(
         self,
-        needs: list[str],
-        present: Collection[str],
+        requirements: list[str],
+        excluded: Collection[str],
         purpose: str,
         scratch: Path,
         *,
-        is_vital: bool = True,
+        required: bool = True,
     ) -> None:
-        """uv picks the versions, since it is uv that will look for them in the folder."""
-        if not needs:
+        """Resolve the requirements for the lock's target, and download the wheels that are not excluded.
+
+        uv picks the versions, since it is uv that will later look for them in the folder. If they cannot be
+        resolved and are not `required`, a note takes the place of the error.
+        """
+        if not requirements:
             return
         target = self.lock.target
-        (scratch / "needs.in").write_text("\n".join(needs), "utf-8")
-        (scratch / "present.txt").write_text("\n".join(present), "utf-8")
-        done = uv.capture(
+        (scratch / "needs.in").write_text("\n".join(requirements), "utf-8")
+        (scratch / "present.txt").write_text("\n".join(excluded), "utf-8")
+        process = uv.capture(
             *("pip", "compile", "needs.in", "--excludes", "present.txt", "--only-binary", ":all:"),
             *("--no-header", "--no-annotate", "--python", sys.executable, "--python-version", target.python),
             *("--python-platform", _platform_for_uv(target)),
             cwd=scratch,
-            env={**self._index, "MACOSX_DEPLOYMENT_TARGET": ".".join(map(str, MACOS))},
+            env={**self._index_variables, "MACOSX_DEPLOYMENT_TARGET": ".".join(map(str, MACOS))},
         )
-        if done.returncode and not is_vital:
+        if process.returncode and not required:
             self.findings.append(
                 Finding(finding_ids.NO_WHEEL, "note", (), f"the folder lacks what {purpose} needs")
             )
-        elif done.returncode:
+        elif process.returncode:
             raise OutsideError(
                 f"the wheels that {purpose} needs cannot be found for {target.platform}",
                 "See uv's message. What was downloaded is kept.",
-                details=last_lines(done.stderr),
+                details=last_lines(process.stderr),
             )
-        for name, version in re.findall(r"^([\w.-]+)==(\S+)", done.stdout, re.MULTILINE):
-            file = self._wheel(name, Version(version), purpose)
-            self.files.add(path := self.folder.tools / file.name)
+        for name, version in re.findall(r"^([\w.-]+)==(\S+)", process.stdout, re.MULTILINE):
+            file = self._find_wheel(name, Version(version), purpose)
+            self.files.add(path := self.folder.build_tools / file.name)
             if self.folder.is_intact(path):
                 continue
             self.announce(f"Downloading {file.name}, for {purpose}")
             if not (sha256 := transfer.fetch(self.sources.http, file, path)):
                 message = f"{file.name} does not have the sha256 that its index gives"
                 raise OutsideError(message, "Run the command again.")
-            self._note(path, sha256)
+            self._record_fetched(path, sha256)
 
-    def _wheel(self, name: str, version: Version, purpose: str) -> File:
-        ranks, fitting = tag_ranks(self.lock.target.platform, self.lock.target.python), []
+    def _find_wheel(self, name: str, version: Version, purpose: str) -> File:
+        """Return the default index's wheel of this release that best suits the lock's target."""
+        ranks, compatible = tag_ranks(self.lock.target.platform, self.lock.target.python), []
         for file in self.sources.default.files(name):
             try:
-                _, its_version, _, tags = parse_wheel_filename(file.name)
+                _, file_version, _, tags = parse_wheel_filename(file.name)
             except InvalidWheelFilename:
                 continue
-            fitting += [
-                (ranks[tag], file) for tag in map(str, tags) if its_version == version and tag in ranks
+            compatible += [
+                (ranks[tag], file) for tag in map(str, tags) if file_version == version and tag in ranks
             ]
-        if not fitting:
+        if not compatible:
             message = (
                 f"{purpose} needs {name} {version}, of which {self.sources.default.url} has no fitting wheel"
             )
             raise OutsideError(
                 message, "Pass --index-url with an index that has it.", id=finding_ids.FILE_GONE
             )
-        return min(fitting, key=lambda pair: pair[0])[1]
+        return min(compatible, key=lambda pair: pair[0])[1]

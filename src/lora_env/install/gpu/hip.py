@@ -1,4 +1,4 @@
-"""AMD's HIP SDK for Windows, on which ZLUDA runs."""
+"""Find and query AMD's HIP SDK for Windows, on which ZLUDA runs."""
 
 from __future__ import annotations
 
@@ -14,9 +14,11 @@ from lora_env.matrix.gpus import GpuTable
 
 
 def installed_sdks(default_folder: str) -> dict[str, Path]:
-    """By version, which the installer makes the folder's name."""
-    named = [value for name, value in sorted(os.environ.items()) if re.fullmatch(r"HIP_PATH(_\d+)?", name)]
-    folders = [*Path(default_folder).glob("*"), *map(Path, named)]
+    """Map each installed SDK's version to its folder, which AMD's installer names after the version."""
+    from_variables = [
+        value for name, value in sorted(os.environ.items()) if re.fullmatch(r"HIP_PATH(_\d+)?", name)
+    ]
+    folders = [*Path(default_folder).glob("*"), *map(Path, from_variables)]
     return {
         version[0]: folder
         for folder in folders
@@ -24,27 +26,32 @@ def installed_sdks(default_folder: str) -> dict[str, Path]:
     }
 
 
-def missing_sdk(wanted: Sequence[str], found: Sequence[str], severity: Severity) -> Finding:
-    have = f"only {' and '.join(sorted(found))} is installed" if found else "none is installed"
+def missing_sdk(supported: Sequence[str], installed: Sequence[str], severity: Severity) -> Finding:
+    """Return the finding for a machine that has none of the SDK versions that ZLUDA supports."""
+    present = f"only {' and '.join(sorted(installed))} is installed" if installed else "none is installed"
     return Finding(
         finding_ids.HIP_SDK_MISSING,
         severity,
         ("zluda",),
-        f"this ZLUDA needs AMD's HIP SDK {' or '.join(wanted)}, and {have}",
-        f"Install HIP SDK {wanted[0]} from AMD, or set HIP_PATH to its folder, then sync again.",
+        f"this ZLUDA needs AMD's HIP SDK {' or '.join(supported)}, and {present}",
+        f"Install HIP SDK {supported[0]} from AMD, or set HIP_PATH to its folder, then sync again.",
     )
 
 
 def first_discrete_device(sdk: Path, table: GpuTable) -> int | None:
-    """HIP's index of the first card that is not an APU, if an APU comes before it."""
+    """Return HIP's index of the first discrete card if an integrated GPU comes before it, else None.
+
+    ZLUDA would otherwise run on device 0, the integrated GPU.
+    """
     try:
-        done = subprocess.run([sdk / "bin" / "hipInfo.exe"], capture_output=True, timeout=20, check=False)
+        process = subprocess.run([sdk / "bin" / "hipInfo.exe"], capture_output=True, timeout=20, check=False)
     except (OSError, subprocess.TimeoutExpired):
         return None
-    return discrete_index(done.stdout.decode("utf-8", "replace"), table)
+    return discrete_index(process.stdout.decode("utf-8", "replace"), table)
 
 
 def discrete_index(hip_info: str, table: GpuTable) -> int | None:
+    """Read the answer for `first_discrete_device` from the output of hipInfo.exe."""
     gpus = [table.match(arch) for arch in re.findall(r"gcnArchName:\s*(gfx[0-9a-f]+)", hip_info)]
     return (
         next((index for index, gpu in enumerate(gpus) if gpu and not table.is_integrated(gpu)), None) or None

@@ -1,4 +1,4 @@
-"""What a venv needs for this machine's GPU beyond its packages: variables, and ZLUDA."""
+"""Work out what a venv needs for its GPU beyond packages: environment variables, and ZLUDA."""
 
 from __future__ import annotations
 
@@ -13,19 +13,30 @@ from lora_env.values import Struct, field
 
 
 class GpuSetup(Struct, frozen=True):
+    """A GPU setup lists the files that a sync adds to a venv so that torch can use the GPU."""
+
     hook: dict[str, bytes] = field(default_factory=dict)
+    """These are the files of the start-up hook, by name."""
     zluda_files: list[str] = field(default_factory=list)
+    """These files must be in the venv's ZLUDA folder."""
     findings: list[Finding] = field(default_factory=list)
     can_import: bool = True
+    """This is False if torch cannot be imported on this machine, because the HIP SDK is missing."""
 
-    def is_in(self, venv: Venv) -> bool:
-        return installed_hook(venv) == self.hook and all((venv.zluda / n).is_file() for n in self.zluda_files)
+    def is_installed_in(self, venv: Venv) -> bool:
+        return installed_hook(venv) == self.hook and all(
+            (venv.zluda / name).is_file() for name in self.zluda_files
+        )
 
 
 def gpu_setup(lock: Lock, judge: Judge, *, gpu_is_here: bool) -> GpuSetup:
-    """`judge` has the GPUs that the venv is for, which need not be the ones that the lock names."""
+    """Return the setup for the GPUs of the judge's target, which need not be those that the lock names.
+
+    A Radeon that torch has no kernels for can run those of a similar card, if HSA_OVERRIDE_GFX_VERSION
+    names that card's architecture.
+    """
     if lock.zluda:
-        return _for_zluda(lock.zluda, judge, gpu_is_here)
+        return _zluda_setup(lock.zluda, judge, gpu_is_here)
     stack = judge.stack(lock.builds.get(TORCH))
     gpus = judge.target.gpus if stack and judge.target.backend == "rocm" else ()
     overrides = {judge.borrowed_kernels(gpu, stack.architectures) for gpu in gpus if stack}
@@ -44,17 +55,18 @@ def gpu_setup(lock: Lock, judge: Judge, *, gpu_is_here: bool) -> GpuSetup:
     return GpuSetup()
 
 
-def _for_zluda(locked: LockedZluda, judge: Judge, gpu_is_here: bool) -> GpuSetup:
+def _zluda_setup(locked: LockedZluda, judge: Judge, gpu_is_here: bool) -> GpuSetup:
+    """Return the setup for a ZLUDA lock. A missing HIP SDK is an error only if the GPU is in this machine."""
     matrix, gpus = judge.matrix, judge.target.gpus
-    wanted = matrix.zluda.sdks_for(locked.hip_sdks, gpus)
+    supported = matrix.zluda.sdks_for(locked.hip_sdks, gpus)
     setup = matrix.zluda.setup
     sdks = hip.installed_sdks(setup.text("default-hip-folder"))
-    sdk = next((sdks[version] for version in wanted if version in sdks), None)
+    sdk = next((sdks[version] for version in supported if version in sdks), None)
     variables = setup.table("environment")
     environment = {name: variables.text(name) for name in variables.data}
     findings = matrix.zluda.rocblas_warnings(gpus)
     if sdk is None:
-        findings.append(hip.missing_sdk(wanted, list(sdks), "error" if gpu_is_here else "warning"))
+        findings.append(hip.missing_sdk(supported, list(sdks), "error" if gpu_is_here else "warning"))
     else:
         environment["HIP_PATH"] = str(sdk)
         if (index := hip.first_discrete_device(sdk, matrix.gpus)) is not None:

@@ -1,1 +1,1 @@
-"""These modules get the locked files and hand them to uv."""
+"""These modules find and download the locked files, and hand them to uv to install."""

@@ -1,4 +1,4 @@
-"""A lock holds no addresses, so each file is looked up on the index that is set here."""
+"""Look up the address of each locked file on this machine's indexes, since a lock holds no addresses."""
 
 from __future__ import annotations
 
@@ -15,8 +15,13 @@ from lora_env.values import replace
 
 
 def find_file(sources: Sources, package: LockedPackage) -> File:
+    """Return the index's listing of the package's locked file, with the lock's hash and size.
+
+    Raise an error if the index lacks the file, lists another hash for it, or is a web index that links
+    to anything but a web address.
+    """
     locked, index = package.files[0], sources.index(package.source)
-    for refresh in (False, True):
+    for refresh in (False, True):  # The cached page may be older than the lock.
         if listed := index.files_named(package.name, locked.name, refresh=refresh):
             break
     else:
@@ -27,17 +32,17 @@ def find_file(sources: Sources, package: LockedPackage) -> File:
         )
     file = next((file for file in listed if file.sha256 in (None, locked.sha256)), None)
     if file is None:
-        raise other_file(package, index.url)
+        raise hash_mismatch(package, index.url)
     if index.url.startswith("http") and not file.url.startswith(("http://", "https://")):
-        raise OutsideError(
-            f"{index.url} links {locked.name} to {file.url}", "Use another index.", id=finding_ids.NETWORK
-        )
+        message = f"{index.url} links {locked.name} to {file.url}, which is not a web address"
+        raise OutsideError(message, "Use another index.", id=finding_ids.NETWORK)
     return replace(file, sha256=locked.sha256, size=locked.size or file.size)
 
 
-def other_file(package: LockedPackage, where: str) -> Refusal:
+def hash_mismatch(package: LockedPackage, index_url: str) -> Refusal:
+    """Return the refusal for an index that serves other bytes than the lock names."""
     message = (
-        f"{package.files[0].name} on {where} is not the file that was locked: its sha256 or size differs"
+        f"{package.files[0].name} on {index_url} is not the file that was locked: its sha256 or size differs"
     )
     fix = f"Find out why it changed. If you trust it, run `lora-env lock -P {package.name}`."
     return Refusal([Finding(finding_ids.HASH_MISMATCH, "error", (package.name,), message, fix)])
@@ -48,10 +53,10 @@ def find_files(
     packages: Sequence[LockedPackage],
     find: Callable[[Sources, LockedPackage], File] = find_file,
 ) -> dict[str, File]:
-    """By name, for the packages that are files."""
+    """Look the packages up in parallel and map each name to its file. Commits and folders are skipped."""
     packages = [package for package in packages if package.files]
     for source in {package.source for package in packages}:
-        _ = sources.index(source).url  # Asked once, before the threads start.
+        _ = sources.index(source).url  # Each index works out its address once, before the threads start.
     with ThreadPoolExecutor(32) as pool:
         files = pool.map(lambda package: find(sources, package), packages)
         return {package.name: file for package, file in zip(packages, files, strict=True)}

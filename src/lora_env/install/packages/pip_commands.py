@@ -1,4 +1,4 @@
-"""`uv pip`, aimed at one Python."""
+"""Run `uv pip` commands against one Python."""
 
 from __future__ import annotations
 
@@ -7,22 +7,32 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from lora_env import uv
-from lora_env.install.packages.pylock import Entry, plain_text
+from lora_env.errors import OutsideError
+from lora_env.install.packages.pylock import Entry, compact_toml
 from lora_env.values import Struct
 
-UNTOUCHED = "The previous environment, if there was one, is as it was."
+ENVIRONMENT_UNCHANGED = "The previous environment, if there was one, is as it was."
+
+
+def uv_failure(action: str) -> OutsideError:
+    """Return the error for a failed run of uv whose output the user has just seen."""
+    return OutsideError(f"uv could not {action}", f"See uv's message above. {ENVIRONMENT_UNCHANGED}")
 
 
 class UvPip(Struct, frozen=True):
+    """This class holds the options that all the `uv pip` commands of one install share."""
+
     python: Path
     scratch: Path
+    """uv runs in this temporary folder, and its input files are written there."""
     offline: bool
     prefix: Path | None = None
-    """Packages go under this folder, and the Python's own are left alone."""
+    """If this folder is given, packages are installed under it, and the Python's own are left alone."""
 
     def run(
         self, verb: str, *arguments: str | Path, env: Mapping[str, str] | None = None, quiet: bool = False
     ) -> bool:
+        """Run `uv pip VERB` and return whether it succeeded. `quiet` hides all of uv's output."""
         command = ("pip", verb, "--python", self.python, *(["--offline"] if self.offline else []), *arguments)
         if quiet:
             return uv.capture(*command, cwd=self.scratch, env=env).returncode == 0
@@ -36,12 +46,15 @@ class UvPip(Struct, frozen=True):
         quiet: bool = False,
         reinstall: bool = True,
     ) -> bool:
-        """Without `reinstall`, uv takes any installed build of a version for the locked one."""
+        """Install exactly these entries, without dependencies, and return whether uv succeeded.
+
+        Without `reinstall`, uv accepts any installed build of the same version in place of the locked one.
+        """
         path = self.scratch / f"pylock.{os.urandom(4).hex()}.toml"
         try:
-            path.write_text(plain_text(entries), "utf-8")
-            place = ("--prefix", self.prefix) if self.prefix else ()
-            arguments = ("--no-deps", *(["--reinstall"] if reinstall else []), *place, *flags, "-r", path)
+            path.write_text(compact_toml(entries), "utf-8")
+            prefix = ("--prefix", self.prefix) if self.prefix else ()
+            arguments = ("--no-deps", *(["--reinstall"] if reinstall else []), *prefix, *flags, "-r", path)
             return self.run("install", *arguments, env=env, quiet=quiet)
         finally:
-            path.unlink(missing_ok=True)  # Its addresses may hold credentials.
+            path.unlink(missing_ok=True)  # The addresses in the file may hold credentials.

@@ -1,4 +1,4 @@
-"""Downloads that go on from where they broke off."""
+"""Download files so that a broken connection costs only the bytes that have not arrived yet."""
 
 from __future__ import annotations
 
@@ -20,79 +20,87 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 R = TypeVar("R")
-LARGEST = 20 * 10**9
-"""For a file whose size is not known."""
+LARGEST_DOWNLOAD = 20 * 10**9
+"""The download of a file whose size is not known stops after this many bytes."""
+_RANGE_NOT_SATISFIABLE = 416
 
 
-def _size(path: Path) -> int:
+def _size_on_disk(path: Path) -> int:
     return path.stat().st_size if path.is_file() else 0
 
 
-def _complete(http: Http, file: File, partial: Path) -> None:
-    """Goes on for as long as each round of attempts gets further."""
+def _download_rest(http: Http, file: File, partial: Path) -> None:
+    """Append the rest of the file to `partial`, and keep trying as long as each round gets further."""
     headers = {"Accept-Encoding": "identity"}
 
-    def ask_for_the_rest() -> None:
+    def update_range_header() -> None:
         headers.pop("Range", None)
-        if size := _size(partial):
+        if size := _size_on_disk(partial):
             headers["Range"] = f"bytes={size}-"
 
-    def read(response: httpx.Response) -> None:
-        if response.status_code == 416:
+    def save_body(response: httpx.Response) -> None:
+        if response.status_code == _RANGE_NOT_SATISFIABLE:  # There is nothing left to fetch.
             return
         try:
             blocks = response.iter_bytes()
             first = next(blocks, b"")
             if response.status_code == 200 and first.lstrip().startswith(b"<"):
-                message = f"a web page came in the place of {file.name}"
+                message = f"the server sent a web page instead of {file.name}"
                 raise OutsideError(
                     message, "Sign in to the network, or check the proxy.", id=finding_ids.NETWORK
                 )
             with partial.open("ab" if response.status_code == 206 else "wb") as output:
                 output.write(first)
-                while output.tell() <= (file.size or LARGEST) and (block := next(blocks, b"")):
+                while output.tell() <= (file.size or LARGEST_DOWNLOAD) and (block := next(blocks, b"")):
                     output.write(block)
         finally:
-            ask_for_the_rest()  # `get` sends the same headers when it tries again.
+            update_range_header()  # `http.get` sends this same dict when it tries again.
 
-    ask_for_the_rest()
+    update_range_header()
     while True:
-        before = _size(partial)
+        size_before = _size_on_disk(partial)
         try:
-            http.get(file.url, read, headers, also=(416,))
+            http.get(file.url, save_body, headers, also=(_RANGE_NOT_SATISFIABLE,))
         except OutsideError:
-            if _size(partial) <= before:
+            if _size_on_disk(partial) <= size_before:
                 raise
         else:
             # Without a Content-Length, a body that was cut off looks like a whole one.
-            if not before < _size(partial) < (file.size or 0):
+            if not size_before < _size_on_disk(partial) < (file.size or 0):
                 return
 
 
 def fetch(http: Http, file: File, destination: Path) -> str | None:
-    """Its sha256, or None if it is not the file expected. The name appears only once the file is whole."""
+    """Download or copy a file and return its sha256, or None if its hash or size is not the expected one.
+
+    The bytes are collected in a `.part` file, so `destination` appears only once it is whole and checked.
+    """
     if file.sha256 and sha256_of(destination) == file.sha256:
         return file.sha256
     destination.parent.mkdir(parents=True, exist_ok=True)
     partial = destination.with_name(f"{destination.name}.part")
-    # What was there may be the start of another file, so a resumed download gets a second chance.
+    # An existing part may be the start of another file, so a resumed download gets a second attempt.
     for _ in range(2 if partial.exists() else 1):
         if source := path_of(file.url):
             shutil.copyfile(source, partial)
         else:
-            _complete(http, file, partial)
+            _download_rest(http, file, partial)
         actual = sha256_of(partial)
-        if actual and file.sha256 in (None, actual) and file.size in (None, _size(partial)):
+        if actual and file.sha256 in (None, actual) and file.size in (None, _size_on_disk(partial)):
             partial.replace(destination)
             return actual
         partial.unlink(missing_ok=True)
     return None
 
 
-def for_each(work: Callable[[T], R], items: Iterable[T]) -> list[R]:
-    """A few at a time. After a failure the others end when the connections close, and leave their parts."""
+def map_in_parallel(download: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """Call `download` for each item, a few at a time, and return the results in order.
+
+    A failure is raised without waiting for the other downloads. They end when the connections are
+    closed, and leave their `.part` files for the next attempt.
+    """
     pool = ThreadPoolExecutor(4)
     try:
-        return list(pool.map(work, items))
+        return list(pool.map(download, items))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)

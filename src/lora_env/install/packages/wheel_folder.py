@@ -1,4 +1,7 @@
-"""A folder that holds what a lock needs, for a machine with no network. docs/sync.md has its layout."""
+"""Read and check the folder that `lora-env download` fills for a machine with no network.
+
+docs/sync.md describes the folder's layout.
+"""
 
 from __future__ import annotations
 
@@ -16,12 +19,12 @@ from lora_env.files import write_atomically
 from lora_env.findings import Finding
 from lora_env.lockfile.model import GIT, LOCAL, Lock, LockedPackage, LockedZluda
 
-_SUMS = "SHA256SUMS"
-_FILL = "Run `lora-env download` for this lock where there is a network, and copy the whole folder."
+_SUMS_FILE = "SHA256SUMS"
+_DOWNLOAD_AGAIN = "Run `lora-env download` for this lock where there is a network, and copy the whole folder."
 
 
 def sha256_of(path: Path) -> str:
-    """Empty if there is no such file."""
+    """Return the file's sha256 in hex, or an empty string if there is no such file."""
     if not path.is_file():
         return ""
     digest = hashlib.sha256()
@@ -32,86 +35,108 @@ def sha256_of(path: Path) -> str:
 
 
 class WheelFolder:
+    """A wheel folder holds the files of one or more locks, and the tools to build their source packages.
+
+    Its SHA256SUMS file records the hash of every file, also of those that have no hash in a lock: git
+    checkouts, build tools and ZLUDA.
+    """
+
     def __init__(self, path: Path) -> None:
         self.path = path.resolve()
-        self.tools = self.path / "build-tools"
-        self._writing = threading.Lock()
-        self._sums: dict[Path, str] = {}
+        self.build_tools = self.path / "build-tools"
+        self._write_lock = threading.Lock()
+        self._hashes: dict[Path, str] = {}
         with contextlib.suppress(FileNotFoundError):
-            text = (self.path / _SUMS).read_text("utf-8", "replace")
-            self._sums = {self.path / n: s for s, n in re.findall(r"^(\w{64})  (.+)$", text, re.MULTILINE)}
+            text = (self.path / _SUMS_FILE).read_text("utf-8", "replace")
+            lines = re.findall(r"^(\w{64})  (.+)$", text, re.MULTILINE)
+            self._hashes = {self.path / name: sha256 for sha256, name in lines}
 
-    def places(self, package: LockedPackage) -> list[Path]:
-        """Two flavours' files may have one name. The second to come lies in a folder named by its hash."""
+    def possible_paths(self, package: LockedPackage) -> list[Path]:
+        """Return the paths at which the package's file may lie, the usual path first.
+
+        The files of two flavours may have the same name. The one that is downloaded second lies in a
+        subfolder named after its hash.
+        """
         if package.source == GIT:
             return [self.path / "git" / f"{package.commit}.tar.gz"]
         file = package.files[0]
         return [self.path / file.name, self.path / file.sha256[:12] / file.name]
 
-    def zluda(self, locked: LockedZluda) -> Path:
+    def zluda_path(self, locked: LockedZluda) -> Path:
         return self.path / "zluda" / locked.commit / locked.asset
 
-    def recorded(self, path: Path) -> str | None:
-        return self._sums.get(path)
+    def recorded_hash(self, path: Path) -> str | None:
+        return self._hashes.get(path)
 
-    def record(self, path: Path, sha256: str) -> None:
-        with self._writing:
-            if self._sums.get(path) != sha256:
-                self._sums[path] = sha256
+    def record_hash(self, path: Path, sha256: str) -> None:
+        """Write a file's hash to SHA256SUMS. Several threads may call this at once."""
+        with self._write_lock:
+            if self._hashes.get(path) != sha256:
+                self._hashes[path] = sha256
                 lines = (
-                    f"{s}  {p.relative_to(self.path).as_posix()}\n" for p, s in sorted(self._sums.items())
+                    f"{digest}  {file.relative_to(self.path).as_posix()}\n"
+                    for file, digest in sorted(self._hashes.items())
                 )
-                write_atomically(self.path / _SUMS, "".join(lines).encode())
+                write_atomically(self.path / _SUMS_FILE, "".join(lines).encode())
 
     def is_intact(self, path: Path) -> bool:
-        return sha256_of(path) == self.recorded(path)
+        """Return whether the file exists and has the hash that SHA256SUMS records."""
+        return sha256_of(path) == self.recorded_hash(path)
 
     def find(self, package: LockedPackage) -> Path | None:
-        """Only a file whose bytes are the right ones."""
-        for path in reversed(self.places(package)):
-            if sha256_of(path) == (package.files[0].sha256 if package.files else self.recorded(path)):
+        """Return the path of the package's file, or None if no file here has the right hash."""
+        for path in reversed(self.possible_paths(package)):
+            if sha256_of(path) == (package.files[0].sha256 if package.files else self.recorded_hash(path)):
                 return path
         return None
 
     def covers(self, lock: Lock) -> bool:
-        """By names and recorded hashes alone, which is enough to choose among locks."""
+        """Return whether the folder seems to hold all the lock's files.
+
+        Only names and recorded hashes are compared, which is quick and is enough to choose among locks.
+        """
         return all(
             any(
                 path.is_file()
-                and (not package.files or self.recorded(path) in (None, package.files[0].sha256))
-                for path in self.places(package)
+                and (not package.files or self.recorded_hash(path) in (None, package.files[0].sha256))
+                for path in self.possible_paths(package)
             )
             for package in lock.packages
             if package.source != LOCAL
         )
 
-    def files_of(self, packages: Sequence[LockedPackage]) -> dict[str, Path]:
-        """By name, each checked. Everything that is lacking is named at once."""
+    def verified_files(self, packages: Sequence[LockedPackage]) -> dict[str, Path]:
+        """Map each package's name to its file, or raise one error for all files that are missing or wrong."""
         packages = [package for package in packages if package.source != LOCAL]
         with ThreadPoolExecutor(4) as pool:
-            found = dict(zip(packages, pool.map(self.find, packages), strict=True))
-        self._refuse(
-            next(filter(Path.is_file, reversed(self.places(package))), self.places(package)[0])
-            for package, path in found.items()
-            if path is None
-        )
-        return {package.name: path for package, path in found.items() if path}
+            paths = dict(zip(packages, pool.map(self.find, packages), strict=True))
+        bad_paths = []
+        for package, path in paths.items():
+            if path is None:
+                possible = self.possible_paths(package)
+                bad_paths.append(next(filter(Path.is_file, reversed(possible)), possible[0]))
+        self._raise_for(bad_paths)
+        return {package.name: path for package, path in paths.items() if path}
 
-    def check(self, paths: Iterable[Path]) -> None:
-        """For what has no hash in the lock."""
-        self._refuse(path for path in paths if not self.is_intact(path))
+    def verify(self, paths: Iterable[Path]) -> None:
+        """Raise an error unless these files match SHA256SUMS. This is for files with no hash in the lock."""
+        self._raise_for([path for path in paths if not self.is_intact(path)])
 
-    def check_tools(self) -> None:
-        self.check(path for path in self._sums if path.parent == self.tools)
+    def verify_build_tools(self) -> None:
+        self.verify(path for path in self._hashes if path.parent == self.build_tools)
 
-    def _refuse(self, wrong: Iterable[Path]) -> None:
-        def listed(paths: list[Path]) -> str:
+    def _raise_for(self, bad_paths: Sequence[Path]) -> None:
+        """Raise an error that names the missing files, or else the damaged files, if there are any."""
+
+        def listed(paths: Sequence[Path]) -> str:
             names = [path.relative_to(self.path).as_posix() for path in paths]
             return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
 
-        wrong = list(wrong)
-        if missing := [path for path in wrong if not path.is_file()]:
-            raise OutsideError(f"{self.path} lacks {listed(missing)}", _FILL, id=finding_ids.FILE_GONE)
-        if wrong:
-            message = f"the sha256 of {listed(wrong)} in {self.path} is not the one that it should be"
-            raise Refusal([Finding(finding_ids.HASH_MISMATCH, "error", (), message, _FILL)])
+        if missing := [path for path in bad_paths if not path.is_file()]:
+            message = f"{self.path} lacks {listed(missing)}"
+            raise OutsideError(message, _DOWNLOAD_AGAIN, id=finding_ids.FILE_GONE)
+        if bad_paths:
+            message = (
+                f"{self.path} holds a damaged or changed copy of {listed(bad_paths)}: the sha256 differs"
+            )
+            raise Refusal([Finding(finding_ids.HASH_MISMATCH, "error", (), message, _DOWNLOAD_AGAIN)])

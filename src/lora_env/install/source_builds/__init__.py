@@ -1,1 +1,1 @@
-"""These modules find out what building a package from source needs, and whether this machine has it."""
+"""These modules check what building a package from source needs, and build the extensions of torch."""

@@ -1,4 +1,4 @@
-"""What a project must have installed in order to be built."""
+"""Find out which packages must be installed before a project can be built."""
 
 from __future__ import annotations
 
@@ -17,12 +17,15 @@ from packaging.utils import canonicalize_name
 from lora_env import uv
 from lora_env.tables import Table
 
-_WITHOUT_PYPROJECT = ("setuptools>=40.8.0", "wheel")
-_OF_TORCHS_BUILDER = ("setuptools", "wheel", "ninja", "packaging")
-_SECONDS = 600
+_DEFAULT_REQUIREMENTS = ("setuptools>=40.8.0", "wheel")
+"""A project is built with these if it declares no build requirements."""
+_EXTENSION_TOOLS = ("setuptools", "wheel", "ninja", "packaging")
+"""torch's extension builder uses these, whether or not a project declares them."""
+_BACKEND_TIMEOUT_SECONDS = 600
 
 
 def _setup_requires(folder: Path) -> list[str]:
+    """Return the literal strings that the project's setup.py passes as `setup_requires`."""
     with contextlib.suppress(OSError, SyntaxError, ValueError), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         return [
@@ -35,50 +38,63 @@ def _setup_requires(folder: Path) -> list[str]:
     return []
 
 
-def declared_needs(folder: Path) -> list[str]:
-    """Read without running anything."""
-    needs: Sequence[str] = _WITHOUT_PYPROJECT
+def declared_build_requirements(folder: Path) -> list[str]:
+    """Return the build requirements in the project's pyproject.toml and setup.py, without running either."""
+    requirements: Sequence[str] = _DEFAULT_REQUIREMENTS
     if (folder / "pyproject.toml").is_file():
         table = Table.read(folder / "pyproject.toml").table("build-system")
-        needs = table.texts("requires") if "requires" in table else needs
-    return [*needs, *_setup_requires(folder)]
+        requirements = table.texts("requires") if "requires" in table else requirements
+    return [*requirements, *_setup_requires(folder)]
 
 
-def needs_beside_torch(folder: Path, present: Iterable[str]) -> list[str]:
-    """For a build inside the environment, where the locked version of a package is the one that counts."""
-    needs, present = [], set(present)
-    for text in (*declared_needs(folder), *_OF_TORCHS_BUILDER):
+def extension_build_requirements(folder: Path, locked_names: Iterable[str]) -> list[str]:
+    """Return the tools that building an extension of torch needs beyond the locked packages.
+
+    Such a build runs inside the environment, and must use the locked version of a package that is there.
+    """
+    requirements, locked = [], set(locked_names)
+    for text in (*declared_build_requirements(folder), *_EXTENSION_TOOLS):
         with contextlib.suppress(InvalidRequirement):
-            if canonicalize_name(Requirement(text).name) not in present:
-                needs.append(text)
-    return needs
+            if canonicalize_name(Requirement(text).name) not in locked:
+                requirements.append(text)
+    return requirements
 
 
-def asked_needs(folder: Path, kind: str, scratch: Path, index: Mapping[str, str]) -> list[str] | None:
-    """What its backend adds for a `wheel` or an `editable` build, or None if that does not run here."""
-    import build
+def dynamic_build_requirements(
+    folder: Path, scratch: Path, index_variables: Mapping[str, str], *, editable: bool
+) -> list[str] | None:
+    """Ask the project's build backend what else it needs, which runs the project's code in a new venv.
+
+    Return None if the backend cannot be installed or run on this machine.
+    """
+    import build  # This library is slow to import, and only `download` needs it.
 
     python = uv.venv_python(scratch / "env")
-    # Keeps setuptools from leaving an egg-info folder in the user's project.
-    base = str(scratch).replace("%", "%%")
-    (scratch / "extra.cfg").write_text(f"[egg_info]\negg_base = {base}\n", "utf-8")
+    # This setting keeps setuptools from leaving an egg-info folder in the user's project.
+    egg_base = str(scratch).replace("%", "%%")
+    (scratch / "extra.cfg").write_text(f"[egg_info]\negg_base = {egg_base}\n", "utf-8")
 
-    def run(
+    def run_backend(
         cmd: Sequence[str], cwd: str | None = None, extra_environ: Mapping[str, str] | None = None
     ) -> None:
-        own = {"DIST_EXTRA_CONFIG": str(scratch / "extra.cfg"), "PYTHONDONTWRITEBYTECODE": "1"}
-        environment = {**os.environ, **own, **(extra_environ or {})}
+        variables = {"DIST_EXTRA_CONFIG": str(scratch / "extra.cfg"), "PYTHONDONTWRITEBYTECODE": "1"}
         subprocess.run(
-            cmd, cwd=cwd, env=environment, input=b"", capture_output=True, timeout=_SECONDS, check=True
+            cmd,
+            cwd=cwd,
+            env={**os.environ, **variables, **(extra_environ or {})},
+            input=b"",
+            capture_output=True,
+            timeout=_BACKEND_TIMEOUT_SECONDS,
+            check=True,
         )
 
     commands: list[tuple[str | Path, ...]] = [("venv", "--no-project", "--python", sys.executable, "env")]
-    if needs := declared_needs(folder):
-        commands.append(("pip", "install", "--python", python, "--", *needs))
-    if any(uv.capture(*command, cwd=scratch, env=index).returncode for command in commands):
+    if declared := declared_build_requirements(folder):
+        commands.append(("pip", "install", "--python", python, "--", *declared))
+    if any(uv.capture(*command, cwd=scratch, env=index_variables).returncode for command in commands):
         return None
     with contextlib.suppress(build.BuildException, build.BuildBackendException), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        builder = build.ProjectBuilder(folder, str(python), run)
-        return sorted(builder.get_requires_for_build("editable" if kind == "editable" else "wheel"))
+        builder = build.ProjectBuilder(folder, str(python), run_backend)
+        return sorted(builder.get_requires_for_build("editable" if editable else "wheel"))
     return None

@@ -1,4 +1,4 @@
-"""The compilers that an extension of torch needs, looked for where torch's own builder looks."""
+"""Look for git, and for the compilers that an extension of torch needs where torch's own builder looks."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ import shutil
 import subprocess
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from lora_env import finding_ids
 from lora_env.findings import Finding
@@ -19,74 +20,99 @@ from lora_env.target import Gpu
 _CUDA_ON_WINDOWS = Path("C:/Program Files/NVIDIA GPU Computing Toolkit/CUDA")
 
 
-def _output(*command: str | Path) -> str:
+class _MissingCompiler(NamedTuple):
+    description: str
+    """These words complete the sentence "building the package needs ..."."""
+    fix: str
+
+
+def _output_of(*command: str | Path) -> str:
+    """Return what a program prints, or an empty string if it fails or cannot be started."""
     with contextlib.suppress(OSError, subprocess.SubprocessError):
-        done = subprocess.run(command, input=b"", capture_output=True, timeout=60, check=True)
-        return done.stdout.decode("utf-8", "replace").strip()
+        process = subprocess.run(command, input=b"", capture_output=True, timeout=60, check=True)
+        return process.stdout.decode("utf-8", "replace").strip()
     return ""
 
 
-def _lacking_compiler() -> Iterator[tuple[str, str]]:
+def _missing_cpp_compiler() -> _MissingCompiler | None:
     if os.name == "nt":
         folder = Path(os.environ.get("PROGRAMFILES(X86)", ""), "Microsoft Visual Studio", "Installer")
         query = ("-products", "*", "-requires", "Microsoft.VisualStudio.Component.VC.Tools.x86.x64")
-        if not (
-            shutil.which("cl") or _output(folder / "vswhere.exe", *query, "-property", "installationPath")
-        ):
-            yield (
-                "Microsoft's C++ compiler, which is not installed",
-                "Install Visual Studio's C++ build tools.",
-            )
-        return
+        if shutil.which("cl") or _output_of(folder / "vswhere.exe", *query, "-property", "installationPath"):
+            return None
+        return _MissingCompiler(
+            "Microsoft's C++ compiler, which is not installed", "Install Visual Studio's C++ build tools."
+        )
     compiler = os.environ.get("CXX", "").strip() or "c++"
-    if not (shutil.which(compiler) or shutil.which(compiler.split()[0])):
-        yield f"a C++ compiler, and {compiler} is not found", "Install g++ or clang, or name one in CXX."
+    if shutil.which(compiler) or shutil.which(compiler.split()[0]):
+        return None
+    return _MissingCompiler(
+        f"a C++ compiler, and {compiler} is not found", "Install g++ or clang, or name one in CXX."
+    )
 
 
-def _program(name: str, variables: Sequence[str], usual: Iterable[Path]) -> str | None:
-    """A variable that is set decides, whatever is on PATH."""
-    if home := next(filter(None, map(os.environ.get, variables)), None):
+def _find_program(name: str, home_variables: Sequence[str], usual_homes: Iterable[Path]) -> str | None:
+    """Find a toolkit's program on PATH or in a usual folder. If a home variable is set, look only there."""
+    if home := next(filter(None, map(os.environ.get, home_variables)), None):
         return shutil.which(name, path=Path(home, "bin"))
-    return shutil.which(name) or next(filter(None, (shutil.which(name, path=f / "bin") for f in usual)), None)
+    in_usual_homes = (shutil.which(name, path=folder / "bin") for folder in usual_homes)
+    return shutil.which(name) or next(filter(None, in_usual_homes), None)
 
 
-def _lacking_gpu_compiler(flavour: Flavour) -> Iterator[tuple[str, str]]:
+def _missing_nvcc(flavour: Flavour) -> _MissingCompiler | None:
+    """Check for an nvcc of the same major CUDA version as torch, which torch's builder insists on."""
+    usual_homes = [*_CUDA_ON_WINDOWS.glob("v*.*")][:1] if os.name == "nt" else [Path("/usr/local/cuda")]
+    nvcc = _find_program("nvcc", ("CUDA_HOME", "CUDA_PATH"), usual_homes)
+    if nvcc is None:
+        problem = "none is found"
+    elif not (release := re.search(r"release (\d+)\.\d+", _output_of(nvcc, "--version"))):
+        problem = f"{nvcc} does not run"
+    elif release[1] != flavour.major:
+        problem = f"{nvcc} is {release[0]}"
+    else:
+        return None
+    return _MissingCompiler(
+        f"the nvcc compiler of CUDA {flavour.major}, and {problem}",
+        f"Install the {flavour.in_words} toolkit, and set CUDA_HOME to its folder.",
+    )
+
+
+def _missing_gpu_compiler(flavour: Flavour) -> _MissingCompiler | None:
     if flavour.family == "cuda":
-        usual = [*_CUDA_ON_WINDOWS.glob("v*.*")][:1] if os.name == "nt" else [Path("/usr/local/cuda")]
-        nvcc = _program("nvcc", ("CUDA_HOME", "CUDA_PATH"), usual)
-        release = re.search(r"release (\d+)\.\d+", _output(nvcc, "--version")) if nvcc else None
-        if not (release and release[1] == flavour.major):
-            found = (
-                f"{nvcc} is of {release[0]}"
-                if release
-                else f"{nvcc} does not run"
-                if nvcc
-                else "none is found"
-            )
-            fix = f"Install the {flavour.in_words} toolkit, and set CUDA_HOME to its folder."
-            yield f"the nvcc of CUDA {flavour.major}, and {found}", fix
-    elif flavour.family == "rocm" and not _program("hipcc", ("ROCM_HOME", "ROCM_PATH"), [Path("/opt/rocm")]):
-        yield "hipcc, which is not found", f"Install {flavour.in_words}, and set ROCM_HOME to its folder."
+        return _missing_nvcc(flavour)
+    if flavour.family != "rocm" or _find_program("hipcc", ("ROCM_HOME", "ROCM_PATH"), [Path("/opt/rocm")]):
+        return None
+    return _MissingCompiler(
+        "the hipcc compiler, which is not found",
+        f"Install {flavour.in_words}, and set ROCM_HOME to its folder.",
+    )
 
 
 def missing_git(packages: Iterable[LockedPackage]) -> Iterator[Finding]:
+    """Yield an error if any of the packages comes from a repository and git is not installed."""
     names = tuple(package.name for package in packages if package.source == GIT)
     if names and not shutil.which("git"):
         message = f"git is needed to fetch {', '.join(names)}, and is not on PATH"
         yield Finding(finding_ids.TOOL_MISSING, "error", names, message, "Install git.")
 
 
-def missing_tools(names: Sequence[str], flavour: Flavour | None) -> Iterator[Finding]:
-    """`flavour` is torch's, or None where nothing is compiled for a GPU."""
-    for lack, fix in (*_lacking_compiler(), *(_lacking_gpu_compiler(flavour) if flavour else ())):
-        message = f"building {', '.join(names)} against torch needs {lack}"
-        yield Finding(
-            finding_ids.TOOL_MISSING, "error", tuple(names), message, f"{fix} Or list a ready-made wheel."
-        )
+def missing_compilers(names: Sequence[str], flavour: Flavour | None) -> Iterator[Finding]:
+    """Yield an error for each compiler that building the named extensions needs and this machine lacks.
+
+    `flavour` is that of the locked torch, or None if nothing is compiled for a GPU.
+    """
+    for missing in (_missing_cpp_compiler(), _missing_gpu_compiler(flavour) if flavour else None):
+        if missing:
+            message = f"building {', '.join(names)} against torch needs {missing.description}"
+            fix = f"{missing.fix} Or list a ready-made wheel."
+            yield Finding(finding_ids.TOOL_MISSING, "error", tuple(names), message, fix)
 
 
-def architectures(gpus: Iterable[Gpu]) -> dict[str, str]:
-    """The variables that say what to compile for. Without them torch asks the GPU, and there may be none."""
+def architecture_variables(gpus: Iterable[Gpu]) -> dict[str, str]:
+    """Return the environment variables that tell torch's builder which GPUs to compile for.
+
+    Without them the builder asks this machine's GPU, and there may be none.
+    """
     names = sorted({gpu.arch for gpu in gpus})
     lists = {
         "TORCH_CUDA_ARCH_LIST": [

@@ -1,1 +1,1 @@
-"""This code is copied into a venv and runs in its Python, not in ours."""
+"""This code is copied into a venv and runs in that venv's Python, so it cannot import lora-env."""
