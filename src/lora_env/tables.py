@@ -18,6 +18,15 @@ T = TypeVar("T")
 _TYPE_NAMES = {str: "text", int: "a whole number", bool: "true or false", list: "a list", dict: "a table"}
 
 
+class BadFile(UsageError):
+    """A TOML file is unusable as a whole. `problem` completes a sentence whose subject is the file."""
+
+    def __init__(self, where: str, problem: str, fix: str, line: int | None = None) -> None:
+        super().__init__(f"{where} {problem}", fix)
+        self.problem = problem
+        self.line = line
+
+
 class Table:
     """One TOML table, whose getters check the type of each value.
 
@@ -36,7 +45,8 @@ class Table:
         try:
             return cls(tomli.loads(text), where, fix)
         except (tomli.TOMLDecodeError, RecursionError) as error:
-            raise UsageError(f"{where} is not valid TOML: {error}", fix) from None
+            line = error.lineno if isinstance(error, tomli.TOMLDecodeError) else None
+            raise BadFile(where, f"is not valid TOML: {error}", fix, line) from None
 
     @classmethod
     def read(cls, path: Path) -> Table:
@@ -68,10 +78,8 @@ class Table:
     def format(self, newest: int) -> Table:
         """Refuse a file whose `format` number is higher than `newest`. Return this table."""
         if self.integer("format") > newest:
-            raise UsageError(
-                f"{self.where} has format {self.data['format']}, and this lora-env reads up to {newest}",
-                "Upgrade lora-env.",
-            )
+            problem = f"has format {self.data['format']}, and this lora-env reads up to {newest}"
+            raise BadFile(self.where, problem, "Upgrade lora-env.")
         return self
 
     def _get(self, key: str, kind: type[T], default: T | None) -> T:

@@ -1,4 +1,4 @@
-"""A table that notes each fault and lets its reader go on, so that the readers are the only schema."""
+"""A `Table` that collects faults instead of raising, so that the linter can reuse the matrix's readers."""
 
 from __future__ import annotations
 
@@ -13,41 +13,47 @@ from lora_env.tables import Table
 from lora_env.values import replace
 
 T = TypeVar("T")
-CITE = "Name where the fact can be checked: a URL, a file at a commit, or the wheel that was read."
+CITE_A_SOURCE = "Name where the fact can be checked: a URL, a file at a commit, or the wheel that was read."
 _PLACEHOLDER = re.compile(r"\W*(todo|tbd|fixme|n/?a|none|unknown)?\W*", re.IGNORECASE)
 
 
 class CollectingTable(Table):
-    def __init__(self, data: Mapping[str, Any], place: Place, faults: list[Fault], skipped: int = 0) -> None:
-        """`skipped` is the number of rows that were cut from before this table's first."""
+    """A table that appends each bad value to `faults`, and gives its reader an empty value to go on with."""
+
+    def __init__(
+        self, data: Mapping[str, Any], place: Place, faults: list[Fault], rows_before: int = 0
+    ) -> None:
+        """`rows_before` is the number of the file's rows that come before the first row in `data`."""
         super().__init__(data, str(place.path))
         self.place = place
         self._faults = faults
-        self._skipped = skipped
+        self._rows_before = rows_before
         self._reported: set[str] = set()
 
-    def _note(self, id: FindingId, key: str, problem: str, fix: str) -> None:
+    def _note(self, id: FindingId, key: str, problem: str, fix: str, *, row_is_usable: bool = False) -> None:
+        """Add a fault, unless the key already has one."""
         if key not in self._reported:
             self._reported.add(key)
-            self._faults.append(self.place.fault(id, key, problem, fix))
+            self._faults.append(replace(self.place.fault(id, key, problem, fix), row_is_usable=row_is_usable))
 
     def fail(self, key: str, problem: str) -> None:  # type: ignore[override]
         if key == "source" and key not in self:
-            self._note(NO_SOURCE, key, problem, CITE)
+            self._note(NO_SOURCE, key, problem, CITE_A_SOURCE)
         else:
             self._note(MALFORMED, key, problem, f"{'Correct' if key in self else 'Add'} `{key}`.")
 
     def only(self, *keys: str) -> Table:
+        """Note each unknown key, and a `source` that is only a placeholder such as `TODO`."""
         for key in self.data:
             if key not in keys:
-                close = difflib.get_close_matches(key, [k for k in keys if k not in self], n=1)
-                self._reported.update(close)
+                close = difflib.get_close_matches(key, [known for known in keys if known not in self], n=1)
+                self._reported.update(close)  # A misspelt key is not reported as missing too.
                 fix = (
                     f"Rename it to `{close[0]}`." if close else f"Remove it. The keys are {', '.join(keys)}."
                 )
                 self._note(UNKNOWN_KEY, key, "is not a known key", fix)
         if "source" in keys and "source" in self and all(map(_PLACEHOLDER.fullmatch, self.texts("source"))):
-            self._note(NO_SOURCE, "source", "names no source", CITE)
+            self._note(NO_SOURCE, "source", "names no source", CITE_A_SOURCE, row_is_usable=True)
         return self
 
     def _get(self, key: str, kind: type[T], default: T | None) -> T:
@@ -65,7 +71,7 @@ class CollectingTable(Table):
         return [
             type(self)(
                 row.data,
-                replace(self.place, rows=key, number=self._skipped + number)
+                replace(self.place, rows=key, number=self._rows_before + number)
                 if at_top
                 else self.place.inside(key, str(number)),
                 self._faults,

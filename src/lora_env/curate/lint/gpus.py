@@ -1,27 +1,35 @@
-"""Faults in the GPU table: a name or a device id that leads to two architectures, or to the wrong one."""
+"""Checks of the GPU table. No name or device id may lead to two architectures, or to the wrong one."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable, Iterator
 
-from lora_env.curate.lint.backtracking import why_slow
+from lora_env.curate.lint.backtracking import SLOW_PATTERN_FIX, why_slow
 from lora_env.curate.lint.faults import CONTRADICTION, DUPLICATE, SLOW_PATTERN, Fault
-from lora_env.curate.lint.reading import Entry, Reading
-from lora_env.curate.lint.signatures import FASTER
+from lora_env.curate.lint.reading import Entry, ReviewedMatrix
 from lora_env.matrix.gpus import name_key
 
 
-def check_gpus(reading: Reading) -> Iterator[Fault]:
+def check_gpus(matrix: ReviewedMatrix) -> Iterator[Fault]:
+    """Yield the faults of the files in `gpus/`: slow noise patterns, duplicates and misleading aliases."""
     slow = [
-        file.place.fault(SLOW_PATTERN, "noise", f"holds {pattern!r}, which {reason}", FASTER)
-        for file in reading.files["gpus"]
+        file.place.fault(SLOW_PATTERN, "noise", f"holds {pattern!r}, which {reason}", SLOW_PATTERN_FIX)
+        for file in matrix.files["gpus"]
         for pattern in file.table.texts("noise")
         if (reason := why_slow(pattern))
     ]
     yield from slow
-    vendors = {file.place.path: file.table.text("vendor") for file in reading.files["gpus"]}
+    yield from _check_duplicates(matrix)
+    if not slow:  # Looking an alias up runs the noise patterns.
+        for row in matrix.rows["gpus"]:
+            yield from _check_aliases(matrix, row)
+
+
+def _check_duplicates(matrix: ReviewedMatrix) -> Iterator[Fault]:
+    """Yield a fault for each card or device id that its folder has listed before."""
+    vendors = {file.place.path: file.table.text("vendor") for file in matrix.files["gpus"]}
     first: dict[Hashable, tuple[Entry, str]] = {}
-    for row in reading.rows["gpus"]:
+    for row in matrix.rows["gpus"]:
         pci, arch = row.table.table("pci"), row.table.text("arch")
         cards = [("cards", name) for name in row.table.texts("cards")]
         cards += [("pci", name) for name in pci.data if name != arch and ("cards", name) not in cards]
@@ -32,16 +40,20 @@ def check_gpus(reading: Reading) -> Iterator[Fault]:
             for device in pci.texts(name)
         ]
         for key, name, claim in claims:
-            if other := first.get((row.folder, claim)):
-                problem = f"holds {name}, which {other[0].place} has under {other[1]}"
-                yield row.place.fault(DUPLICATE, key, problem, "Keep it under the architecture that it has.")
+            if earlier := first.get((row.folder, claim)):
+                problem = f"holds {name}, which {earlier[0].place} has under {earlier[1]}"
+                yield row.place.fault(DUPLICATE, key, problem, "Keep it only under its true architecture.")
             first[row.folder, claim] = (row, arch)
-        aliases = row.table.table("aliases")
-        for card in aliases.data if not slow else ():
-            for alias in aliases.texts(card):
-                found, meant = reading.gpus.match(alias), reading.gpus.match(card)
-                if meant and not (found and found.arch == meant.arch):
-                    problem = (
-                        f"holds {alias}, which {f'is the {found.name}' if found else 'fits other cards too'}"
-                    )
-                    yield row.place.inside("aliases").fault(CONTRADICTION, card, problem, "Remove the alias.")
+
+
+def _check_aliases(matrix: ReviewedMatrix, row: Entry) -> Iterator[Fault]:
+    """Yield a fault for each alias that does not lead to its card's architecture."""
+    aliases = row.table.table("aliases")
+    for card in aliases.data:
+        for alias in aliases.texts(card):
+            matched, meant = matrix.gpus.match(alias), matrix.gpus.match(card)
+            if meant and not (matched and matched.arch == meant.arch):
+                problem = (
+                    f"holds {alias}, which {f'is the {matched.name}' if matched else 'fits other cards too'}"
+                )
+                yield row.place.inside("aliases").fault(CONTRADICTION, card, problem, "Remove the alias.")

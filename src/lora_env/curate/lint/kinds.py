@@ -1,4 +1,8 @@
-"""The kinds of file in a matrix folder, and what reads each."""
+"""The kinds of file in a matrix folder, each with the reader that checks it.
+
+Wherever lora-env has a reader for a kind, that reader is used, so the linter cannot disagree with it.
+Values that lora-env parses only when it needs them are parsed here in addition.
+"""
 
 from __future__ import annotations
 
@@ -29,25 +33,28 @@ from lora_env.target import BACKENDS, PLATFORMS
 from lora_env.values import Struct
 
 Reader = Callable[[Table], Sequence[Any]]
-"""Gives one value for each row of a file, or none."""
+"""A function that checks one file. It returns a value for each row, or nothing if no check needs values."""
 
 
-class Kind(Struct, frozen=True):
+class FileKind(Struct, frozen=True):
+    """One kind of matrix file: where such files lie, and how they are read."""
+
     name: str
-    """Also the name of its JSON Schema."""
+    """The kind's name, which is also that of its JSON Schema in `schemas/`."""
     patterns: tuple[str, ...]
     rows: str
-    """Its array of tables, whose rows are read one by one."""
+    """The name of the array of tables that holds the file's rows, if it has rows."""
     reader: Callable[[Sequence[Table]], Reader]
-    """Is given every file of the kind, since a row may build on another file's."""
+    """Makes the reader from all files of the kind, since a row may refer to another file's entries."""
     overlays: bool = True
-    """Whether it is read from a folder that is laid over the shipped one."""
+    """Whether lora-env reads this kind from a user's overlay too, and not only from the shipped matrix."""
 
 
 _requirement = cache(Requirement)
 
 
-def _gpus(files: Sequence[Table]) -> Reader:
+def _gpus_reader(files: Sequence[Table]) -> Reader:
+    """Return a reader that fills one table, since an alias may name a card of an earlier group."""
     table = GpuTable()
 
     def read(file: Table) -> Sequence[Any]:
@@ -57,39 +64,39 @@ def _gpus(files: Sequence[Table]) -> Reader:
     return read
 
 
-def _signatures(files: Sequence[Table]) -> Reader:
+def _signatures_reader(files: Sequence[Table]) -> Reader:
+    """Return a reader that knows the `[terms]` of every file."""
     tables = [file.data["terms"] for file in files if isinstance(file.data.get("terms"), dict)]
     terms = {name: str(text) for table in tables for name, text in table.items()}
 
     def read(file: Table) -> Sequence[Any]:
-        own = file.format(1).only("format", "cause", "terms", "signature").table("terms")
-        for name in own.data:
-            own.text(name)
+        own_terms = file.format(1).only("format", "cause", "terms", "signature").table("terms")
+        for name in own_terms.data:
+            own_terms.text(name)
         cause = file.choice("cause", (signatures.NONE, signatures.UNKNOWN), "")
         return [signatures.read_signature(row, terms, cause) for row in file.tables("signature")]
 
     return read
 
 
-def _builds(file: Table) -> Sequence[Any]:
-    """The readers of builds and records leave requirements as text until one is needed."""
+def _read_builds(file: Table) -> Sequence[Any]:
     for row in file.tables("build"):
         row.parsed("requires", lambda text: [_requirement(word) for word in text.split()], "")
     return read_builds(file)
 
 
-def _records(file: Table) -> Sequence[Any]:
+def _read_records(file: Table) -> Sequence[Any]:
     for row in file.tables("release"):
         row.each("requires", _requirement)
     return read_records(file)
 
 
-def _catalog(file: Table) -> Sequence[Any]:
+def _read_catalog(file: Table) -> Sequence[Any]:
     Catalog([file])
     return ()
 
 
-def _zluda(file: Table) -> Sequence[Any]:
+def _read_zluda(file: Table) -> Sequence[Any]:
     zluda = read_zluda(file)
     file.text("source")
     setup = zluda.setup.only(
@@ -108,7 +115,7 @@ def _zluda(file: Table) -> Sequence[Any]:
     return zluda.releases
 
 
-def _presets(file: Table) -> Sequence[Any]:
+def _read_presets(file: Table) -> Sequence[Any]:
     file.format(1).only("format", "presets", "notes", "targets")
     for name in (presets := file.table("presets")).data:
         presets.each(name, Requirement)
@@ -119,14 +126,14 @@ def _presets(file: Table) -> Sequence[Any]:
     return read_targets(file)
 
 
-def _layouts(file: Table) -> Sequence[Any]:
+def _read_layouts(file: Table) -> Sequence[Any]:
     for row in file.tables("layout"):
         for entry in row.tables("lists"):
             entry.each("packages", _requirement)
     return list(read_layouts(file))
 
 
-def _plan(file: Table) -> Sequence[Any]:
+def _read_plan(file: Table) -> Sequence[Any]:
     file.format(1).only("format", "oldest-stack", "pythons", "read", "triton-windows", "zluda", "flavour")
     read_zluda_reasons(file, ZludaReasons())
     file.parsed("oldest-stack", Version, "0")
@@ -163,23 +170,23 @@ def _plan(file: Table) -> Sequence[Any]:
 
 
 KINDS = (
-    Kind("catalog", ("catalog.toml",), "", lambda _: _catalog),
-    Kind("gpus", ("gpus/*.toml",), "group", _gpus),
-    Kind("builds", ("builds/*.toml",), "build", lambda _: _builds),
-    Kind("wheels", ("wheels/*.toml",), "release", lambda _: _records),
-    Kind("rules", ("rules/*.toml",), "rule", lambda _: read_rules),
-    Kind(
+    FileKind("catalog", ("catalog.toml",), "", lambda _: _read_catalog),
+    FileKind("gpus", ("gpus/*.toml",), "group", _gpus_reader),
+    FileKind("builds", ("builds/*.toml",), "build", lambda _: _read_builds),
+    FileKind("wheels", ("wheels/*.toml",), "release", lambda _: _read_records),
+    FileKind("rules", ("rules/*.toml",), "rule", lambda _: read_rules),
+    FileKind(
         "stacks",
         (*(f"stacks/{platform}/*.toml" for platform in PLATFORMS), "stacks/*.toml"),
         "stack",
         lambda _: read_stacks,
     ),
-    Kind(
+    FileKind(
         "evidence", tuple(f"evidence/{platform}.toml" for platform in PLATFORMS), "run", lambda _: read_runs
     ),
-    Kind("signatures", ("signatures/*.toml",), "signature", _signatures),
-    Kind("zluda", ("zluda.toml",), "release", lambda _: _zluda),
-    Kind("presets", ("presets.toml",), "targets", lambda _: _presets, overlays=False),
-    Kind("layouts", ("layouts.toml",), "layout", lambda _: _layouts, overlays=False),
-    Kind("plan", ("sources/plan.toml",), "flavour", lambda _: _plan),
+    FileKind("signatures", ("signatures/*.toml",), "signature", _signatures_reader),
+    FileKind("zluda", ("zluda.toml",), "release", lambda _: _read_zluda),
+    FileKind("presets", ("presets.toml",), "targets", lambda _: _read_presets, overlays=False),
+    FileKind("layouts", ("layouts.toml",), "layout", lambda _: _read_layouts, overlays=False),
+    FileKind("plan", ("sources/plan.toml",), "flavour", lambda _: _read_plan),
 )

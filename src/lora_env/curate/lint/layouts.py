@@ -1,27 +1,28 @@
-"""Faults in trainers' layouts."""
+"""Checks of `layouts.toml`, which says where each trainer keeps its lists of requirements."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
 from lora_env.curate.lint.faults import MALFORMED, OVERLAP, Fault
-from lora_env.curate.lint.reading import Reading
+from lora_env.curate.lint.reading import ReviewedMatrix
 from lora_env.project.layouts import Layout
 from lora_env.project.settings import Lists
 from lora_env.target import OSES, PLATFORMS, normalise_arch
 
 
-def check_layouts(reading: Reading) -> Iterator[Fault]:
-    yield from reading.duplicates("layouts", "name", lambda layout: layout.name)
-    rows = reading.rows["layouts"]
-    for at, row in enumerate(rows):
+def check_layouts(matrix: ReviewedMatrix) -> Iterator[Fault]:
+    """Yield a fault for each layout or entry that could never be chosen, or that names nothing to lock."""
+    yield from matrix.duplicates("layouts", "name", lambda layout: layout.name)
+    rows = matrix.rows["layouts"]
+    for position, row in enumerate(rows):
         layout: Layout = row.value
         if not layout.files:
             problem = "is empty, so every folder would have this layout"
             yield row.place.fault(MALFORMED, "files", problem, "Name the files that tell the trainer apart.")
-        for other in rows[:at]:
+        for other in rows[:position]:
             if other.folder == row.folder and set() < set(other.value.files) <= set(layout.files):
-                problem = f"holds all those of {other.place}, which is always taken instead"
+                problem = f"includes all the files of {other.place}, so that layout is always chosen first"
                 yield row.place.fault(OVERLAP, "files", problem, "Put this layout first.")
         if not layout.lists:
             yield row.place.fault(MALFORMED, "lists", "is empty", "Say which lists to lock.")

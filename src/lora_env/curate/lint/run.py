@@ -1,4 +1,4 @@
-"""All the checks, in one call."""
+"""Running every check of the linter over a matrix."""
 
 from __future__ import annotations
 
@@ -9,10 +9,10 @@ from lora_env.curate.lint.evidence import check_evidence
 from lora_env.curate.lint.faults import Fault
 from lora_env.curate.lint.gpus import check_gpus
 from lora_env.curate.lint.layouts import check_layouts
-from lora_env.curate.lint.reading import Reading
+from lora_env.curate.lint.reading import ReviewedMatrix
 from lora_env.curate.lint.rules import check_rules
-from lora_env.curate.lint.settings import check_catalog, check_presets, check_zluda
 from lora_env.curate.lint.signatures import check_signatures
+from lora_env.curate.lint.small_files import check_catalog, check_presets, check_zluda
 from lora_env.curate.lint.stacks import check_stacks
 from lora_env.curate.lint.wheels import check_builds, check_records
 from lora_env.values import Struct
@@ -23,19 +23,22 @@ _CHECKS = (
 )
 
 
-class Linted(Struct, frozen=True):
+class LintResult(Struct, frozen=True):
+    """The faults that one run of the linter found, in the order of their files and rows."""
+
     files: int
+    """The number of files that were reviewed."""
     faults: list[Fault]
     damaged: list[str]
-    """The kinds of file that could not be wholly read, and that nothing was therefore compared with."""
+    """The kinds of file with malformed rows. The checks that compare other rows with them were skipped."""
 
 
-def lint(folders: Sequence[Path]) -> Linted:
-    """The faults of a whole matrix, or only of the folders that are laid over it, if there are any."""
-    reading = Reading(folders)
-    faults = [*reading.faults, *(fault for check in _CHECKS for fault in check(reading))]
-    own = [path for path, folder in reading.folder_of.items() if folder in reading.reviewed]
-    beneath = set(reading.folder_of) - set(own)
-    faults = [fault for fault in dict.fromkeys(faults) if fault.place.path not in beneath]
+def lint(folders: Sequence[Path]) -> LintResult:
+    """Return the faults of a whole matrix, or only those of the overlays if more than one folder is given."""
+    matrix = ReviewedMatrix(folders)
+    faults = [*matrix.faults, *(fault for check in _CHECKS for fault in check(matrix))]
+    reviewed_files = [path for path, folder in matrix.folder_of.items() if folder in matrix.reviewed]
+    other_files = set(matrix.folder_of) - set(reviewed_files)
+    faults = [fault for fault in dict.fromkeys(faults) if fault.place.path not in other_files]
     faults.sort(key=lambda fault: (fault.place.path, fault.place.number))
-    return Linted(len(own), faults, sorted(reading.damaged))
+    return LintResult(len(reviewed_files), faults, sorted(matrix.damaged))

@@ -1,43 +1,43 @@
-"""Faults in log signatures."""
+"""Checks of the signatures that `explain` looks for in logs."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 
-from lora_env.curate.lint import shapes
-from lora_env.curate.lint.backtracking import why_slow
+from lora_env.curate.lint import single_values
+from lora_env.curate.lint.backtracking import SLOW_PATTERN_FIX, why_slow
 from lora_env.curate.lint.faults import CONTRADICTION, EXAMPLE, SLOW_PATTERN, Fault, Place
-from lora_env.curate.lint.reading import Reading
+from lora_env.curate.lint.reading import ReviewedMatrix
 from lora_env.logs.cleanup import tidy
 from lora_env.matrix.signatures import Signature
 
-FASTER = "Repeat single characters only, and end each repetition at a character that it cannot match."
 
-
-def check_signatures(reading: Reading) -> Iterator[Fault]:
-    yield from reading.duplicates("signatures", "id", lambda signature: signature.id)
-    rows = reading.in_force("signatures", lambda signature: signature.id)
+def check_signatures(matrix: ReviewedMatrix) -> Iterator[Fault]:
+    """Yield a fault for each signature that is slow, misses its examples or refers to an unknown one."""
+    yield from matrix.duplicates("signatures", "id", lambda signature: signature.id)
+    rows = matrix.in_force("signatures", lambda signature: signature.id)
     ids = {row.value.id for row in rows}
-    findings = {row.value.finding for row in (*rows, *reading.rows["rules"])}
-    for row in reading.to_review(rows):
+    findings = {row.value.finding for row in (*rows, *matrix.rows["rules"])}
+    for row in matrix.to_review(rows):
         signature: Signature = row.value
-        yield from shapes.finding_id(row.place, "finding", signature.finding)
-        yield from list(_speed(row.place, signature)) or _examples(row.place, signature)
+        yield from single_values.check_finding_id(row.place, "finding", signature.finding)
+        # A slow pattern is not run, not even on its own examples.
+        yield from list(_check_speed(row.place, signature)) or _check_examples(row.place, signature)
         for key, names, known in (
             ("needs", signature.needs, ids),
             ("unless", signature.unless, ids),
             ("explained-by", signature.explained_by, ids | findings),
         ):
-            for name in names if "signatures" not in reading.damaged else ():
+            for name in names if "signatures" not in matrix.damaged else ():
                 if name not in known:
-                    problem = f"holds {name}, which no signature has"
+                    problem = f"holds {name}, which is not the id of any signature"
                     yield row.place.fault(CONTRADICTION, key, problem, "Correct the name, or remove it.")
         if both := set(signature.unless) & {signature.id, *signature.needs}:
             problem = f"holds {min(both)}, so the signature never counts"
             yield row.place.fault(CONTRADICTION, "unless", problem, "Remove it.")
 
 
-def _speed(place: Place, signature: Signature) -> Iterator[Fault]:
+def _check_speed(place: Place, signature: Signature) -> Iterator[Fault]:
     for key, pattern in (
         *(("pattern", pattern) for pattern in signature.patterns),
         ("through", signature.through),
@@ -45,10 +45,10 @@ def _speed(place: Place, signature: Signature) -> Iterator[Fault]:
         ("not-raised-in", signature.not_raised_in),
     ):
         if pattern and (reason := why_slow(pattern.regex.pattern)):
-            yield place.fault(SLOW_PATTERN, key, reason, FASTER)
+            yield place.fault(SLOW_PATTERN, key, reason, SLOW_PATTERN_FIX)
 
 
-def _examples(place: Place, signature: Signature) -> Iterator[Fault]:
+def _check_examples(place: Place, signature: Signature) -> Iterator[Fault]:
     if not signature.examples:
         yield place.fault(EXAMPLE, "example", "is empty", "Quote the message from a real log.")
     for example in signature.examples:

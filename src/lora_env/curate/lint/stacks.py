@@ -1,4 +1,4 @@
-"""Faults in a stack's own facts: against each other, the catalog and the build that was read."""
+"""Checks of a stack's own facts against each other, the catalog, and the build or the plan behind it."""
 
 from __future__ import annotations
 
@@ -8,47 +8,65 @@ from pathlib import Path
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
-from lora_env.curate.lint import shapes
+from lora_env.curate.lint import single_values
 from lora_env.curate.lint.cells import check_cells, check_index
 from lora_env.curate.lint.faults import CONTRADICTION, MALFORMED, OVERLAP, UNREAD, Fault, Place
-from lora_env.curate.lint.reading import Entry, Reading
+from lora_env.curate.lint.reading import Entry, ReviewedMatrix
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, driver_below
 from lora_env.matrix.stacks import PYPI, Stack
 
-_IDENTITY = ("torch", "flavour", "backends", "platform", "index")
+_IDENTIFYING_KEYS = ("torch", "flavour", "backends", "platform", "index")
 
 
-def check_stacks(reading: Reading) -> Iterator[Fault]:
-    yield from reading.duplicates("stacks", "torch", lambda stack: stack.id)
+def check_stacks(matrix: ReviewedMatrix) -> Iterator[Fault]:
+    """Yield the faults of each stack in force, and a fault where two serve a backend with the same torch."""
+    yield from matrix.duplicates("stacks", "torch", lambda stack: stack.id)
     serving: dict[tuple[Version, str, str], Entry] = {}
-    for row in reading.in_force("stacks", lambda stack: stack.id):
+    for row in matrix.in_force("stacks", lambda stack: stack.id):
         stack: Stack = row.value
         for backend in stack.backends:
             if (other := serving.setdefault((stack.build, stack.platform, backend), row)) is not row:
                 problem = f"holds {backend}, which {other.place} serves with the same torch"
                 yield row.place.fault(OVERLAP, "backends", problem, "Keep the backend in one of the two.")
-        if row.folder not in reading.reviewed:
-            continue
-        faults = list(_alone(row.place, row.folder, stack))
-        if "catalog" not in reading.damaged:
-            faults += _against_catalog(reading, row.place, stack)
-        yield from faults
-        # A row whose torch or platform is in doubt would make every cell look wrong.
-        if not reading.damaged & {"catalog", "builds"} and not any(f.key in _IDENTITY for f in faults):
-            faults = list(_against_sources(reading, row, stack))
-            yield from faults
-            if not any(fault.key in _IDENTITY for fault in faults):
-                yield from check_cells(reading, row.place, stack)
+        if row.folder in matrix.reviewed:
+            yield from _check_stack(matrix, row)
 
 
-def _alone(place: Place, folder: Path, stack: Stack) -> Iterator[Fault]:
+def _check_stack(matrix: ReviewedMatrix, row: Entry) -> list[Fault]:
+    """Return the faults of one stack.
+
+    The checks stop once the row's torch or platform is in doubt, since every cell would then look wrong.
+    """
+    stack: Stack = row.value
+    faults = list(_check_row(row.place, row.folder, stack))
+    if "catalog" not in matrix.damaged:
+        faults += _check_against_catalog(matrix, row.place, stack)
+    if matrix.damaged & {"catalog", "builds"} or _is_identity_in_doubt(faults):
+        return faults
+    faults += _check_against_sources(matrix, row, stack)
+    if not _is_identity_in_doubt(faults):
+        faults += check_cells(matrix, row.place, stack)
+    return faults
+
+
+def _is_identity_in_doubt(faults: list[Fault]) -> bool:
+    return any(fault.key in _IDENTIFYING_KEYS for fault in faults)
+
+
+def _check_row(place: Place, folder: Path, stack: Stack) -> Iterator[Fault]:
+    """Yield the faults that a stack has by itself."""
     if place.path.parent not in (folder / "stacks", folder / "stacks" / stack.platform):
         problem = f"is {stack.platform}, so the row is never read in {place.path.parent.name}/"
         yield place.fault(UNREAD, "platform", problem, f"Correct it, or move the row to {stack.platform}/.")
     if "generated" in stack.data and not stack.is_generated:
         fix = "Undo the edit; or cite your own `source` and delete the row's `generated` line."
-        yield place.fault(CONTRADICTION, "generated", "is there, and the row has been edited since", fix)
+        yield place.fault(
+            CONTRADICTION,
+            "generated",
+            "says that `matrix add` wrote the row, but the row has been edited since",
+            fix,
+        )
     if stack.torch.local:
         fix = f"Write {public(stack.torch)}; `flavour` gives the label."
         yield place.fault(MALFORMED, "torch", f"is {stack.torch}", fix)
@@ -58,73 +76,80 @@ def _alone(place: Place, folder: Path, stack: Stack) -> Iterator[Fault]:
         yield place.fault(CONTRADICTION, "runtime", problem, fix)
     if stack.gpu_extra and "{arch}" not in stack.gpu_extra:
         yield place.fault(MALFORMED, "gpu-extra", "lacks {arch}", 'Write it like "device-{arch}".')
-    yield from shapes.pythons(place, stack.pythons)
-    yield from shapes.repeats(place, "backends", stack.backends)
+    yield from single_values.check_pythons(place, stack.pythons)
+    yield from single_values.check_repeats(place, "backends", stack.backends)
 
 
-def _against_catalog(reading: Reading, place: Place, stack: Stack) -> Iterator[Fault]:
+def _check_against_catalog(matrix: ReviewedMatrix, place: Place, stack: Stack) -> Iterator[Fault]:
+    """Yield a fault wherever a stack's backends, index, architectures or driver contradict the catalog."""
     os, flavour = stack.platform.partition("-")[0], stack.flavour
     for name in stack.backends:
-        backend = reading.catalog.backends.get(name)
-        fits = (
+        backend = matrix.catalog.backends.get(name)
+        runs_flavour = (
             backend
             and backend.family == flavour.family
             and flavour.name in (backend.flavours or [flavour.name])
         )
-        if not backend or os not in backend.os or not (fits or (name, flavour.family) == ("cpu", "mps")):
+        if (
+            not backend
+            or os not in backend.os
+            or not (runs_flavour or (name, flavour.family) == ("cpu", "mps"))
+        ):
             problem = f"holds {name}, which does not run a {flavour} build on {os}"
             yield place.fault(CONTRADICTION, "backends", problem, "See `backends` in catalog.toml.")
             return
-    yield from check_index(reading, place, "index", stack.index, TORCH, stack)
-    yield from _architectures(reading, place, stack)
-    needed = reading.catalog.min_driver(flavour, os) if "cuda" in stack.backends else ""
+    yield from check_index(matrix, place, "index", stack.index, TORCH, stack)
+    yield from _check_architectures(matrix, place, stack)
+    needed = matrix.catalog.min_driver(flavour, os) if "cuda" in stack.backends else ""
     if stack.driver != needed and (needed or "cuda" not in stack.backends):
         problem = f"is {stack.driver or 'missing'}, and catalog.toml gives {needed or 'none'} for {flavour}"
-        stricter = needed and stack.driver and driver_below(needed, stack.driver)
+        is_stricter = needed and stack.driver and driver_below(needed, stack.driver)
         fix = f'Write "{needed}".' if needed else "Remove it."
-        yield place.fault(CONTRADICTION, "driver", problem, fix, "warning" if stricter else "error")
+        yield place.fault(CONTRADICTION, "driver", problem, fix, "warning" if is_stricter else "error")
 
 
-def _architectures(reading: Reading, place: Place, stack: Stack) -> Iterator[Fault]:
-    vendor, key = reading.catalog.backends[stack.backends[0]].vendor, "architectures"
-    yield from shapes.architectures(place, key, stack.architectures, vendor)
+def _check_architectures(matrix: ReviewedMatrix, place: Place, stack: Stack) -> Iterator[Fault]:
+    """Yield a fault unless the stack lists architectures of its backend's vendor, where that has any."""
+    vendor, key = matrix.catalog.backends[stack.backends[0]].vendor, "architectures"
+    yield from single_values.check_architectures(place, key, stack.architectures, vendor)
     if vendor in ("", "apple"):
         if stack.architectures:
             yield place.fault(CONTRADICTION, key, f"is given for a {stack.flavour} build", "Remove it.")
     elif not stack.architectures:
         problem = "is empty, so the stack would pass for every GPU"
         yield place.fault(MALFORMED, key, problem, "List those that the build has kernels for.")
-    elif vendor == "intel" and "gpus" not in reading.damaged:
+    elif vendor == "intel" and "gpus" not in matrix.damaged:
         for name in stack.architectures:
-            if not ((gpu := reading.gpus.match(name)) and (gpu.vendor, gpu.arch) == (vendor, name)):
+            if not ((gpu := matrix.gpus.match(name)) and (gpu.vendor, gpu.arch) == (vendor, name)):
                 yield place.fault(CONTRADICTION, key, f"holds {name}", "Use an `arch` of gpus/intel.toml.")
 
 
-def _against_sources(reading: Reading, row: Entry, stack: Stack) -> Iterator[Fault]:
+def _check_against_sources(matrix: ReviewedMatrix, row: Entry, stack: Stack) -> Iterator[Fault]:
+    """Yield a fault wherever a stack differs from PyPI's build of its torch, or else from the plan."""
     place = row.place
     if stack.index != PYPI:
-        yield from _against_plan(reading, row, stack)
+        yield from _check_against_plan(matrix, row, stack)
         return
-    build = reading.builds(TORCH).get(stack.torch, {}).get(stack.platform)
+    build = matrix.builds(TORCH).get(stack.torch, {}).get(stack.platform)
     if build is None:
         problem = f"is {stack.torch}, and builds/torch.toml has no such wheel of PyPI's for {stack.platform}"
         yield place.fault(CONTRADICTION, "torch", problem, f"Run `lora-env matrix add torch=={stack.torch}`.")
         return
-    for key, stated, read in (
+    for key, stated, actual in (
         ("flavour", (str(stack.flavour),), (str(build.flavour),)),
         ("pythons", stack.pythons, build.pythons),
         ("architectures", stack.architectures, build.architectures),
     ):
-        if set(stated) != set(read) and not (key == "architectures" and "zluda" in stack.backends):
-            problem = f"is {' '.join(stated) or 'empty'}, and PyPI's wheel has {' '.join(read) or 'none'}"
+        if set(stated) != set(actual) and not (key == "architectures" and "zluda" in stack.backends):
+            problem = f"is {' '.join(stated) or 'empty'}, and PyPI's wheel has {' '.join(actual) or 'none'}"
             yield place.fault(CONTRADICTION, key, problem, "Write what builds/torch.toml gives.")
 
 
-def _against_plan(reading: Reading, row: Entry, stack: Stack) -> Iterator[Fault]:
-    """A documented row says no more and no less than the entry that cites its source."""
+def _check_against_plan(matrix: ReviewedMatrix, row: Entry, stack: Stack) -> Iterator[Fault]:
+    """Yield a fault if a documented stack has other architectures than the plan's entry that cites them."""
     entries = [
         entry
-        for entry in reading.rows["plan"]
+        for entry in matrix.rows["plan"]
         if entry.folder == row.folder
         and entry.table.text("flavour") == stack.flavour.name
         and entry.table.text("backend", stack.flavour.family) in stack.backends

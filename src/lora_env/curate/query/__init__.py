@@ -1,1 +1,1 @@
-"""These modules list a matrix and compare two matrices."""
+"""These modules answer questions about a matrix: which stacks fit, and how two matrices differ."""

@@ -1,6 +1,6 @@
-"""What `lock` would choose, for many targets at once and with no request.
+"""Which stack `lock` would choose, worked out for many targets at once and without the network.
 
-The verdicts are the judge's and the order is `Ranking`'s. This module only spares them repeated work.
+The verdicts come from the judge and the order from `Ranking`. This module only saves repeated work.
 """
 
 from __future__ import annotations
@@ -9,7 +9,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
 
 from lora_env.errors import Refusal
 from lora_env.findings import errors_in
@@ -26,19 +25,21 @@ from lora_env.target import Gpu, Target, numbers
 from lora_env.values import replace
 
 BASICS = (TORCH, "torchvision")
-"""What every trainer asks for."""
+"""The packages that every trainer asks for."""
 EXTRAS = ("xformers", "bitsandbytes")
-"""Asking for one of these often changes the stack, so each is a request of its own."""
+"""The packages that often change the choice of stack, and are therefore asked about separately."""
 GAPS = " (gaps)"
+"""The mark after a range of versions of which some do not work."""
 ZLUDA = "zluda"
 
 
-def asking(*names: str) -> dict[str, RootRequirement]:
+def requirements_for(*names: str) -> dict[str, RootRequirement]:
+    """Return root requirements that ask for these packages in any version."""
     return {name: RootRequirement(required=True) for name in names}
 
 
 class System:
-    """One backend on one platform."""
+    """One backend on one platform. Its judges share their look-ups, which makes many targets cheap."""
 
     def __init__(self, matrix: Matrix, platform: str, backend: str) -> None:
         self.matrix = matrix
@@ -51,73 +52,77 @@ class System:
         self.stacks = sorted(self._lookup.stacks, key=lambda stack: (stack.torch, stack.build), reverse=True)
 
     def judge(self, gpus: Sequence[Gpu], python: str, driver: str | None = None) -> Judge:
+        """Return a judge for one target on this system."""
         driver = driver if self.backend == "cuda" else None
         target = replace(self._target, gpus=tuple(gpus), python=python, driver=driver)
         return Judge(self.matrix, target, lookup=self._lookup)
 
     def drivers(self, gpu: Gpu) -> list[str]:
-        """The versions at which the answer for this GPU can change, oldest first."""
+        """Return the driver versions at which the answer for this GPU can change, oldest first."""
         needed = {stack.driver for stack in self.stacks if stack.driver}
-        first = self.matrix.gpus.min_driver(gpu) if needed else None
-        return sorted({first if first and driver_below(one, first) else one for one in needed}, key=numbers)
+        for_gpu = self.matrix.gpus.min_driver(gpu) if needed else None
+        drivers = {for_gpu if for_gpu and driver_below(driver, for_gpu) else driver for driver in needed}
+        return sorted(drivers, key=numbers)
 
 
 def runs(judge: Judge, stack: Stack) -> bool:
-    """Whether the stack's own torch works on the target."""
+    """Return whether the stack's own torch works on the judge's target."""
     if errors_in(judge.about(TORCH, stack.build, stack.build)):
         return False
     return judge.target.backend != ZLUDA or zluda_release(judge, stack) is not None
 
 
 def zluda_release(judge: Judge, stack: Stack) -> str | None:
+    """Return the ZLUDA version that `lock` would choose for this stack, or None if none works."""
     try:
         return locked_zluda(judge.matrix, judge.target, stack).version
     except Refusal:
         return None
 
 
-class _Among(Ranking):
-    """Ranks only the stacks that are given, which changes nothing in their order."""
-
-    def __init__(self, judge: Judge, asked: Mapping[str, RootRequirement], stacks: Sequence[Stack]) -> None:
-        self._among = {stack.build for stack in stacks}
-        super().__init__(judge, asked)
-
-    def _torches(self) -> list[Version]:
-        ask = self.asked.get(TORCH, RootRequirement())
-        return [s.build for s in self.judge.stacks if s.build in self._among and ask.admits(s.build)]
-
-
 class Answer:
-    """The stacks that fit a target, in the order in which `lock` tries them."""
+    """The stacks that fit a target and a set of requirements, in the order in which `lock` tries them."""
 
     def __init__(
         self, judge: Judge, asked: Mapping[str, RootRequirement], among: Sequence[Stack] | None = None
     ) -> None:
-        self.judge = judge
+        """`among` limits the answer to some stacks, which saves time when the others are known to fail."""
         self.running = [stack for stack in (judge.stacks if among is None else among) if runs(judge, stack)]
-        self._ranking = _Among(judge, asked, self.running)
+        """The stacks whose torch works on the target, whatever else is asked for."""
+        self._asked = asked
+        self._ranking = Ranking(judge, asked)
+        self._candidates = _candidates_among(self._ranking, self.running)
 
     @cached_property
     def best(self) -> Stack | None:
-        return next((choice.stack for choice in self._ranking.fitting()), None)
+        """The stack that `lock` tries first."""
+        return next((candidate.stack for candidate in self._ranking.fitting(self._candidates)), None)
 
     @cached_property
     def stacks(self) -> list[Stack]:
-        return [choice.stack for choice in self._ranking.fitting() if choice.stack]
+        return [candidate.stack for candidate in self._ranking.fitting(self._candidates) if candidate.stack]
 
     def with_driver(self, judge: Judge) -> list[Stack]:
-        """For the same target with its driver known, which bears on torch alone and on the order."""
-        among = [stack for stack in self.stacks if runs(judge, stack)]
-        return [choice.stack for choice in _Among(judge, self._ranking.asked, among).choices if choice.stack]
+        """Return `stacks` for a judge whose target is the same, except that its driver is known.
+
+        A driver affects only torch itself and the order, so the other packages are not judged again.
+        """
+        ranking = Ranking(judge, self._asked)
+        candidates = _candidates_among(ranking, [stack for stack in self.stacks if runs(judge, stack)])
+        return [candidate.stack for candidate in ranking.in_order(candidates) if candidate.stack]
 
 
-def versions_for(
+def _candidates_among(ranking: Ranking, stacks: Sequence[Stack]) -> list[TorchCandidate]:
+    builds = {stack.build for stack in stacks}
+    return [candidate for candidate in ranking.unranked if candidate.torch in builds]
+
+
+def working_versions(
     judge: Judge, stack: Stack, column: str, within: SpecifierSet | None = None
 ) -> Iterator[str]:
-    """What of a cell works on the judge's target, newest first.
+    """Yield the versions in a cell that work on the judge's target, newest first.
 
-    Where the matrix does not list a package's releases, that is the whole cell or nothing.
+    If the matrix does not list the package's releases, yield the cell's whole range or nothing.
     """
     cell = stack.cells[column]
     if cell.unavailable:
@@ -131,12 +136,12 @@ def versions_for(
                 published = cell.index != PYPI or stack.platform in builds
                 if published and not TorchCandidate(judge, stack.build, pinned).errors:
                     yield str(version)
-    elif not TorchCandidate(judge, stack.build, asking(cell.package)).errors:
-        yield in_short(cell.versions)
+    elif not TorchCandidate(judge, stack.build, requirements_for(cell.package)).errors:
+        yield short_range(cell.versions)
 
 
-def in_short(versions: SpecifierSet) -> str:
-    """`0.25.0`, or `0.0.34..0.0.35` for a closed range."""
+def short_range(versions: SpecifierSet) -> str:
+    """Return a range in few characters: `0.25.0` for a pin, and `0.0.34..0.0.35` for a closed range."""
     bounds = {clause.operator: clause.version for clause in versions}
     if set(bounds) == {"=="}:
         return bounds["=="]

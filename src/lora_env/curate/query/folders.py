@@ -1,4 +1,4 @@
-"""A folder that is named for review: a whole matrix, or files to lay over the shipped one."""
+"""Interpreting a folder that the user names for review, as either a whole matrix or an overlay."""
 
 from __future__ import annotations
 
@@ -8,7 +8,11 @@ from lora_env.matrix.load import is_whole, load_matrix
 
 
 def layers_of(folder: Path) -> tuple[Path, ...]:
-    """A checkout stands for its `matrices/`. A whole matrix stands alone, so that what it lacks shows."""
+    """Return the folders of the matrix that this folder stands for.
+
+    A checkout stands for its `matrices/`. An overlay is laid over the shipped matrix. A whole matrix stands
+    alone, so that the shipped files do not hide what it lacks.
+    """
     if (folder / "matrices").is_dir():
         folder /= "matrices"
     return (folder,) if is_whole(folder) else load_matrix([folder]).folders

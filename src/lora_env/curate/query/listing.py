@@ -1,4 +1,4 @@
-"""The stacks that a question selects, and what each offers there."""
+"""The stacks that fit the filters of `matrix list`, and what each of them offers."""
 
 from __future__ import annotations
 
@@ -7,7 +7,16 @@ from collections.abc import Iterator, Mapping, Sequence
 from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
 
-from lora_env.curate.query.answers import BASICS, GAPS, Answer, System, asking, in_short, runs, versions_for
+from lora_env.curate.query.answers import (
+    BASICS,
+    GAPS,
+    Answer,
+    System,
+    requirements_for,
+    runs,
+    short_range,
+    working_versions,
+)
 from lora_env.curate.query.scope import Scope
 from lora_env.errors import UsageError
 from lora_env.matrix.judge import TORCH, Judge
@@ -20,12 +29,16 @@ from lora_env.values import Struct
 
 
 def column_of(matrix: Matrix, name: str) -> str:
+    """Return the column that governs a package or its plugin, or an empty string if none does."""
     package = matrix.catalog.package(name)
     return package.column or package.plugin_column
 
 
 def asked_in(texts: Sequence[str], matrix: Matrix) -> dict[str, RootRequirement]:
-    """Only what the matrix has something to say about, so that a misspelt name does not pass for any."""
+    """Parse requirements and merge them by package.
+
+    A package that the matrix says nothing about is refused. Otherwise a misspelt name would fit every stack.
+    """
     known = sorted({TORCH, *(name for name in matrix.catalog.packages if column_of(matrix, name))})
     asked: dict[str, RootRequirement] = {}
     for text in texts:
@@ -33,54 +46,61 @@ def asked_in(texts: Sequence[str], matrix: Matrix) -> dict[str, RootRequirement]
             parsed = requirement(text)
         except InvalidRequirement:
             raise UsageError(f"{text!r} is not a requirement", "Write it like torch==2.5.1.") from None
-        bounded = (need.name for rules in matrix.rules.values() for rule in rules for need in rule.needs)
+        bounded = (needed.name for rules in matrix.rules.values() for rule in rules for needed in rule.needs)
         if parsed.name not in (*known, *matrix.rules, *bounded):
             raise UsageError(
-                f"the matrix says nothing of {parsed.name}", f"Its stacks hold {', '.join(known)}."
+                f"the matrix says nothing about {parsed.name}", f"Its stacks hold {', '.join(known)}."
             )
-        ask = asked.setdefault(parsed.name, RootRequirement(required=True))
-        ask.specifier &= parsed.specifier
-        ask.extras |= parsed.extras
+        merged = asked.setdefault(parsed.name, RootRequirement(required=True))
+        merged.specifier &= parsed.specifier
+        merged.extras |= parsed.extras
     return asked
 
 
 class Listed(Struct, frozen=True):
+    """One stack in the listing, with the targets and the requirements that it fits."""
+
     system: System
     stack: Stack
     judges: tuple[Judge, ...]
-    """One for each Python on which it fits."""
+    """A judge for each Python version on which the stack fits."""
     asked: Mapping[str, RootRequirement]
     narrowed: bool
-    """The question names enough for the judge to rule out part of a cell."""
+    """Whether a GPU or a Python was given, so that the judge may rule out part of a cell."""
     first_choice: bool = False
+    """Whether `lock` would try this stack first. That is known only for a complete target."""
 
     @property
     def pythons(self) -> list[str]:
         return [judge.target.python for judge in self.judges]
 
     def cell(self, column: str) -> str:
-        """In a few characters; empty where nothing of it works."""
+        """Return the working versions of a cell in a few characters, or an empty string if none works."""
         matrix, cell = self.system.matrix, self.stack.cells[column]
-        asks = [ask for name, ask in self.asked.items() if column_of(matrix, name) == column]
-        if cell.unavailable or not (self.narrowed or asks):
-            return "" if cell.unavailable else in_short(cell.versions)
-        within = asks[0].unlabelled().specifier if asks else SpecifierSet()
-        working = {v for judge in self.judges for v in versions_for(judge, self.stack, column, within)}
+        requested = [root for name, root in self.asked.items() if column_of(matrix, name) == column]
+        if cell.unavailable or not (self.narrowed or requested):
+            return "" if cell.unavailable else short_range(cell.versions)
+        within = requested[0].unlabelled().specifier if requested else SpecifierSet()
+        working = {
+            version
+            for judge in self.judges
+            for version in working_versions(judge, self.stack, column, within)
+        }
         releases = [str(version) for version in matrix.builds(cell.package)]
         if not working.issubset(releases) or len(working) < 2:
             return max(working, default="")
-        span = [number for number, version in enumerate(releases) if version in working]
-        has_gaps = len(span) <= span[-1] - span[0]
-        return f"{releases[span[-1]]}..{releases[span[0]]}{GAPS if has_gaps else ''}"
+        positions = [number for number, version in enumerate(releases) if version in working]
+        has_gaps = len(positions) <= positions[-1] - positions[0]
+        return f"{releases[positions[-1]]}..{releases[positions[0]]}{GAPS if has_gaps else ''}"
 
 
 def listed(matrix: Matrix, scope: Scope, asked: Mapping[str, RootRequirement]) -> Iterator[Listed]:
-    """By system, newest first."""
+    """Yield the stacks that fit, system by system, with the newest torch first."""
     for platform, backend in scope.systems(matrix):
         system = System(matrix, platform, backend)
         judges = [system.judge(scope.gpus, python, scope.driver) for python in scope.pythons(matrix)]
-        is_whole = scope.python and (scope.gpus or not system.vendor)
-        best = Answer(judges[0], asked or asking(*BASICS)).best if is_whole else None
+        is_complete_target = scope.python and (scope.gpus or not system.vendor)
+        best = Answer(judges[0], asked or requirements_for(*BASICS)).best if is_complete_target else None
         for stack in system.stacks:
             fitting = tuple(judge for judge in judges if fits(judge, stack, asked))
             if fitting:
@@ -88,11 +108,12 @@ def listed(matrix: Matrix, scope: Scope, asked: Mapping[str, RootRequirement]) -
 
 
 def fits(judge: Judge, stack: Stack, asked: Mapping[str, RootRequirement]) -> bool:
+    """Return whether a stack works on the judge's target and can meet the requirements."""
     if not (asked.get(TORCH, RootRequirement()).admits(stack.build) and runs(judge, stack)):
         return False
     # A host such as jax runs on the CPU beside any stack, but here its GPU plugin is meant.
     for host in set(asked) & set(judge.matrix.catalog.plugin_hosts):
         column = column_of(judge.matrix, host)
-        if not any(versions_for(judge, stack, column, asked[host].specifier)):
+        if not any(working_versions(judge, stack, column, asked[host].specifier)):
             return False
     return not (asked and TorchCandidate(judge, stack.build, asked).errors)

@@ -1,4 +1,4 @@
-"""The matrix as it was at a git revision of the repository around the working folder."""
+"""Fetching the matrix as it was at a git revision of the repository around the working folder."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from lora_env.index.matrix_archives import unpack
 
 
 def _git(*arguments: str) -> bytes | None:
+    """Return git's output, or None if git fails or is not installed."""
     try:
         done = subprocess.run(["git", *arguments], capture_output=True, check=False)
     except FileNotFoundError:
@@ -17,7 +18,10 @@ def _git(*arguments: str) -> bytes | None:
 
 
 def unpack_revision(revision: str, folder: Path) -> bool:
-    """`main` stands for its `matrices/`, and `main:our-matrix` for that folder. False if git has neither."""
+    """Write a revision's matrix into a folder. Return False if git does not know the revision.
+
+    `main` stands for that branch's `matrices/`, and `main:our-matrix` for another of its folders.
+    """
     name = revision if ":" in revision else f"{revision}:matrices"
     tree = None if revision.startswith("-") else _git("rev-parse", "--verify", "--quiet", name)
     # From a subfolder, git would archive only that subfolder of the tree.

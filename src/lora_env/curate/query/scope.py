@@ -1,4 +1,4 @@
-"""The targets that a question is about. Unlike a lock's target, what is left out means any."""
+"""The range of targets that a question about the matrix covers."""
 
 from __future__ import annotations
 
@@ -10,6 +10,8 @@ from lora_env.values import Struct
 
 
 class Scope(Struct, frozen=True, kw_only=True):
+    """Filters on targets. Unlike in a lock's target, a field that is left empty means any value."""
+
     gpus: tuple[Gpu, ...] = ()
     backend: str = ""
     platforms: tuple[str, ...] = PLATFORMS
@@ -17,7 +19,7 @@ class Scope(Struct, frozen=True, kw_only=True):
     driver: str | None = None
 
     def systems(self, matrix: Matrix) -> Iterator[tuple[str, str]]:
-        """Each platform with each backend that it has stacks for, in the catalog's order of preference."""
+        """Yield each platform with each backend that has stacks there, in the catalog's order."""
         vendors = {gpu.vendor for gpu in self.gpus}
         for platform in self.platforms:
             served = {backend for stack in matrix.stacks(platform) for backend in stack.backends}
@@ -30,13 +32,17 @@ class Scope(Struct, frozen=True, kw_only=True):
                     yield platform, name
 
     def pythons(self, matrix: Matrix) -> list[str]:
+        """Return the Python version that was given, or else all that some stack supports."""
         known = {
-            python for platform in self.platforms for s in matrix.stacks(platform) for python in s.pythons
+            python
+            for platform in self.platforms
+            for stack in matrix.stacks(platform)
+            for python in stack.pythons
         }
         return [self.python] if self.python else sorted(known, key=numbers)
 
     def cards(self, matrix: Matrix) -> dict[str, list[Gpu]]:
-        """By architecture, which is all that the judge knows of a card."""
+        """Return the cards grouped by architecture, since the judge treats the cards of one alike."""
         by_arch: dict[str, list[Gpu]] = {}
         for gpu in self.gpus or matrix.gpus.cards:
             by_arch.setdefault(gpu.arch, []).append(gpu)

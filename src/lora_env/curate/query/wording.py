@@ -1,4 +1,4 @@
-"""Short forms that the tables, the diff and the page share."""
+"""Short descriptions that `matrix list`, `matrix diff` and the web page share."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ from lora_env.target import Gpu, numbers
 
 
 def python_range(pythons: Iterable[str]) -> str:
-    """`3.9-3.13`, or `3.9 3.11` where one is missing."""
+    """Return Python versions as a range such as `3.9-3.13`, or as `3.9 3.11` where there is a gap."""
     spans: list[list[str]] = []
     for python in sorted(set(pythons), key=numbers):
         if spans and numbers(spans[-1][-1])[-1] + 1 == numbers(python)[-1]:
@@ -21,17 +21,20 @@ def python_range(pythons: Iterable[str]) -> str:
 
 
 def some_cards(cards: Sequence[Gpu], most: int = 3) -> str:
+    """Return the names of the first few cards, and the number of the others."""
     names = [card.name for card in cards]
     more = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + more
 
 
 def run_in_words(run: Run) -> str:
+    """Return one line that describes a recorded run."""
     where = " and driver ".join(filter(None, (run.gpu, run.driver))) or "no GPU"
     return f"{run.level} on {run.date}, with {where}, Python {run.python}: {' '.join(run.packages)}"
 
 
 def stack_as_json(stack: Stack) -> dict[str, object]:
+    """Return a stack as `--json` shows it."""
     return {
         "id": stack.id,
         "torch": str(stack.torch),

@@ -1,4 +1,7 @@
-"""The judge's answer to every question that the page can ask."""
+"""The data of the web page: the judge's answer to every question that the page can ask.
+
+The page's script only looks answers up, so it cannot disagree with `lock`.
+"""
 
 from __future__ import annotations
 
@@ -7,32 +10,45 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
-from lora_env.curate.query.answers import BASICS, EXTRAS, ZLUDA, Answer, System, asking, versions_for
+from lora_env.curate.query.answers import (
+    BASICS,
+    EXTRAS,
+    ZLUDA,
+    Answer,
+    System,
+    requirements_for,
+    working_versions,
+)
 from lora_env.curate.query.scope import Scope
 from lora_env.curate.query.wording import run_in_words
-from lora_env.machine.targets import NO_GPU, _default_backend
+from lora_env.machine.targets import NO_GPU, default_backend
 from lora_env.matrix.judge import Judge
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import COLUMNS, EVIDENCE, PYPI, Stack
 from lora_env.target import Gpu, numbers
 
-_REQUESTS = [extras for size in range(len(EXTRAS) + 1) for extras in itertools.combinations(EXTRAS, size)]
+_COMBINATIONS_OF_EXTRAS = [
+    extras for size in range(len(EXTRAS) + 1) for extras in itertools.combinations(EXTRAS, size)
+]
 
 
 class _Pool(dict[Hashable, int]):
-    """Each value once, by its number. Most targets share their answers with others."""
+    """Numbers each distinct value. Most targets share their answers, so this keeps the page small."""
 
     def number(self, value: Hashable) -> int:
         return self.setdefault(value, len(self))
 
 
 class _Answers:
+    """Works out the answers for each target, and numbers the stacks and values that they refer to."""
+
     def __init__(self, pythons: Sequence[str]) -> None:
         self._pythons = pythons
         self.stacks: dict[Stack, int] = {}
         self.pool = _Pool()
 
     def of_system(self, system: System, gpus: Sequence[Gpu]) -> dict[str, Any]:
+        """Return the answers for one backend and one architecture, by Python version."""
         drivers = system.drivers(gpus[0]) if gpus else []
         answers = {python: self._of_target(system, gpus, python, drivers) for python in self._pythons}
         warnings = system.matrix.zluda.rocblas_warnings(gpus) if system.backend == ZLUDA else []
@@ -46,43 +62,52 @@ class _Answers:
     def _of_target(
         self, system: System, gpus: Sequence[Gpu], python: str, drivers: Sequence[str]
     ) -> dict[str, Any] | None:
+        """Return the answers for one target, or None if no stack fits it.
+
+        `orders` has a list of stacks for each combination of extras: first with the driver unknown, and then
+        for each of `drivers`.
+        """
         judge = system.judge(gpus, python)
-        basic = Answer(judge, asking(*BASICS))
+        basic = Answer(judge, requirements_for(*BASICS))
         if not basic.stacks:
             return None
-        knowing = [system.judge(gpus, python, driver) for driver in drivers]
+        judges_with_driver = [system.judge(gpus, python, driver) for driver in drivers]
         orders = {}
-        for extras in _REQUESTS:
-            answer = Answer(judge, asking(*BASICS, *extras), basic.stacks) if extras else basic
-            lists = [answer.stacks, *map(answer.with_driver, knowing)]
-            orders[" ".join(extras)] = [self.pool.number(tuple(map(self._number, one))) for one in lists]
-        cells = tuple((self._number(stack), self._cells(judge, stack)) for stack in basic.stacks)
+        for extras in _COMBINATIONS_OF_EXTRAS:
+            answer = Answer(judge, requirements_for(*BASICS, *extras), basic.stacks) if extras else basic
+            lists = [answer.stacks, *map(answer.with_driver, judges_with_driver)]
+            orders[" ".join(extras)] = [
+                self.pool.number(tuple(map(self._stack_number, stacks))) for stacks in lists
+            ]
+        cells = tuple((self._stack_number(stack), self._cells(judge, stack)) for stack in basic.stacks)
         return {"orders": orders, "cells": self.pool.number(cells)}
 
-    def _number(self, stack: Stack) -> int:
+    def _stack_number(self, stack: Stack) -> int:
         return self.stacks.setdefault(stack, len(self.stacks))
 
     def _cells(self, judge: Judge, stack: Stack) -> int:
-        """The newest working version in each column, then the override that a Radeon needs, if any."""
-        versions = [next(versions_for(judge, stack, column), "") for column in COLUMNS]
-        borrowed = [judge.borrowed_kernels(gpu, stack.architectures) or "" for gpu in judge.target.gpus]
-        return self.pool.number((*versions, *borrowed))
+        """Return the pool's number for each column's newest working version and any Radeon's override."""
+        versions = [next(working_versions(judge, stack, column), "") for column in COLUMNS]
+        overrides = [judge.borrowed_kernels(gpu, stack.architectures) or "" for gpu in judge.target.gpus]
+        return self.pool.number((*versions, *overrides))
 
 
 def page_data(matrix: Matrix, scope: Scope, announce: Callable[[str], None]) -> dict[str, Any]:
+    """Return everything that the page shows. `announce` is told of each system as it is judged."""
     pythons, cards = scope.pythons(matrix), scope.cards(matrix)
     answers = _Answers(pythons)
     targets: dict[str, dict[str, list[dict[str, Any]]]] = {}
     for platform, backend in scope.systems(matrix):
         announce(f"Judging {platform}, {backend}")
         system = System(matrix, platform, backend)
-        own = {arch: gpus[:1] for arch, gpus in cards.items() if gpus[0].vendor == system.vendor}
-        for arch, gpus in (own if system.vendor else {NO_GPU: []}).items():
-            ways = targets.setdefault(platform, {}).setdefault(arch, [])
-            is_default = gpus and _default_backend(tuple(gpus), *platform.partition("-")[::2], matrix)[0]
-            ways.insert(0 if is_default == backend else len(ways), answers.of_system(system, gpus))
+        of_vendor = {arch: gpus[:1] for arch, gpus in cards.items() if gpus[0].vendor == system.vendor}
+        for arch, gpus in (of_vendor if system.vendor else {NO_GPU: []}).items():
+            backends = targets.setdefault(platform, {}).setdefault(arch, [])
+            # The page preselects the first backend, so that must be the one that `lock` defaults to.
+            default = gpus and default_backend(tuple(gpus), *platform.partition("-")[::2], matrix)[0]
+            backends.insert(0 if default == backend else len(backends), answers.of_system(system, gpus))
     offered = {arch for by_arch in targets.values() for arch in by_arch}
-    architectures = [_architecture(matrix, gpus) for arch, gpus in cards.items() if arch in offered]
+    architectures = [_architecture_data(matrix, gpus) for arch, gpus in cards.items() if arch in offered]
     if NO_GPU in offered:
         architectures.append({"arch": NO_GPU, "vendor": "", "cards": [["No GPU", NO_GPU]]})
     return {
@@ -94,14 +119,17 @@ def page_data(matrix: Matrix, scope: Scope, announce: Callable[[str], None]) -> 
         "architectures": architectures,
         "pythons": pythons,
         "releases": sorted({stack.torch.base_version for stack in answers.stacks}, key=numbers),
-        "stacks": [_stack(stack) for stack in answers.stacks],
+        "stacks": [_stack_data(stack) for stack in answers.stacks],
         "pool": list(answers.pool),
         "targets": targets,
     }
 
 
-def _architecture(matrix: Matrix, gpus: Sequence[Gpu]) -> dict[str, Any]:
-    """Each card with what to give `--gpu`: its name, where that is safe to paste into any shell."""
+def _architecture_data(matrix: Matrix, gpus: Sequence[Gpu]) -> dict[str, Any]:
+    """Return an architecture with its cards, each with the value to give `--gpu`.
+
+    That value is the card's name if it is safe to paste into any shell, and else the architecture.
+    """
 
     def argument(gpu: Gpu) -> str:
         is_plain = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 _.+-]*", gpu.name)
@@ -111,7 +139,7 @@ def _architecture(matrix: Matrix, gpus: Sequence[Gpu]) -> dict[str, Any]:
     return {"arch": gpus[0].arch, "vendor": gpus[0].vendor, "cards": cards}
 
 
-def _stack(stack: Stack) -> dict[str, Any]:
+def _stack_data(stack: Stack) -> dict[str, Any]:
     return {
         "id": stack.id,
         "release": stack.torch.base_version,

@@ -1,5 +1,5 @@
 "use strict";
-// Looks answers up and shows them. Text from the matrix is only ever set as text.
+// Looks up the answers that data.py worked out, and shows them. Text from the matrix is never set as HTML.
 
 const $ = (id) => document.getElementById(id);
 const data = JSON.parse($("data").textContent);
@@ -47,14 +47,14 @@ function change(changes) {
   show();
 }
 
-/** Only a whole name counts: a near one could be another architecture. */
+/** Finds a card by its whole name only, since a similar name could be another architecture. */
 function cardFor(text) {
   const same = cards.filter((card) => plain(text) && plain(card.name) === plain(text));
   const isClear = same.every((card) => card.arch === same[0].arch);
   return cards.find((card) => card.name === text) ?? (isClear ? same[0] : undefined);
 }
 
-/** The stacks that fit, best first, and the choices that were open. */
+/** Returns the stacks that fit, best first, and the options that the user had. */
 function lookUp({ gpu, platform, python, backend, driver, extras }) {
   const card = cardFor(gpu);
   const ways = data.targets[platform][card?.arch] ?? [];
@@ -106,7 +106,7 @@ function commandFor({ card, ways, way, wanted, driver, rows }, row) {
 function notesFor({ way, driver }, row) {
   return [
     way.drivers.length && !driver && "On your own machine, lock reads the driver and may take a newer stack.",
-    row.override && `This build has no kernels for this card. It runs a sibling's, under HSA_OVERRIDE_GFX_VERSION=${row.override}.`,
+    row.override && `This build has no kernels for this card. It runs a related card's, under HSA_OVERRIDE_GFX_VERSION=${row.override}.`,
     way.lacksRocblas && "The HIP SDK has no rocBLAS kernels for this card; the community's files must be added to it.",
     data.overlaid && "This page includes a project's own matrix files. The command needs the same --matrix or setting.",
   ].filter(Boolean);
@@ -127,7 +127,7 @@ function showChosen(found, row) {
   $("sources").replaceChildren(...[...row.runs, `Source: ${row.source}`].map((text) => element("p", {}, text)));
 }
 
-/** Single changes to the question that have an answer. */
+/** Returns the single changes to the user's choices after which some stack fits. */
 function waysOut({ card, ways, wanted, driver }) {
   if (!card) {
     const near = cards.filter(({ name }) => plain(name).includes(plain(state.gpu)) && plain(state.gpu));

@@ -1,4 +1,4 @@
-"""One HTML file, with a policy that lets it run its own script and request nothing."""
+"""Assembling the web page as one HTML file, whose policy allows its own script and no request."""
 
 from __future__ import annotations
 
@@ -13,24 +13,27 @@ from typing import Any
 from lora_env import __version__
 
 GENERATOR = '<meta name="generator" content="lora-env'
+"""The text by which a page of ours is recognised, so that no other file is overwritten."""
 
 
-def _part(name: str) -> str:
+def _read_resource(name: str) -> str:
     return files("lora_env.curate.site").joinpath(name).read_text("utf-8")
 
 
-def _allowed(text: str) -> str:
+def _policy_hash(text: str) -> str:
+    """Return the hash by which a Content-Security-Policy allows this inline style or script."""
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
 def page(data: Mapping[str, Any]) -> str:
-    style, script = _part("page.css"), _part("page.js")
-    return Template(_part("page.html")).substitute(
+    """Return the page's HTML with the data, the style and the script inside it."""
+    style, script = _read_resource("page.css"), _read_resource("page.js")
+    return Template(_read_resource("page.html")).substitute(
         version=__version__,
-        policy=f"default-src 'none'; img-src data:; style-src {_allowed(style)}; "
-        f"script-src {_allowed(script)}; base-uri 'none'; form-action 'none'",
+        policy=f"default-src 'none'; img-src data:; style-src {_policy_hash(style)}; "
+        f"script-src {_policy_hash(script)}; base-uri 'none'; form-action 'none'",
         style=style,
         script=script,
-        # No text of the matrix can end the element that holds it.
+        # With `<` escaped, no text from the matrix can close the script element that holds the data.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),
     )

@@ -21,51 +21,59 @@ _ARCHITECTURES = {
 }
 
 
-def architectures(place: Place, key: str, names: Sequence[str], vendor: str) -> Iterator[Fault]:
+def check_architectures(place: Place, key: str, names: Sequence[str], vendor: str) -> Iterator[Fault]:
+    """Yield a fault for architectures that are not spelt as the vendor's are, or are listed twice."""
     pattern, example = _ARCHITECTURES.get(vendor, (r".+", ""))
     if bad := [name for name in names if not re.fullmatch(pattern, name)]:
         problem = f"holds {', '.join(bad)}, which no {vendor} GPU runs"
         yield place.fault(MALFORMED, key, problem, f"Write each like {example}.")
-    yield from repeats(place, key, names)
+    yield from check_repeats(place, key, names)
 
 
-def pythons(place: Place, names: Sequence[str]) -> Iterator[Fault]:
+def check_pythons(place: Place, names: Sequence[str]) -> Iterator[Fault]:
+    """Yield a fault unless the list holds one or more versions like `3.12`, each once."""
     if not names or not all(re.fullmatch(r"3\.[1-9][0-9]?", name) for name in names):
         problem = f"is {' '.join(names) or 'empty'}"
         yield place.fault(MALFORMED, "pythons", problem, "List each Python's major and minor, as in 3.12.")
-    yield from repeats(place, "pythons", names)
+    yield from check_repeats(place, "pythons", names)
 
 
-def repeats(place: Place, key: str, names: Sequence[str]) -> Iterator[Fault]:
+def check_repeats(place: Place, key: str, names: Sequence[str]) -> Iterator[Fault]:
+    """Yield a fault if the list holds a name twice."""
     if twice := sorted({name for name in names if names.count(name) > 1}):
         yield place.fault(DUPLICATE, key, f"holds {', '.join(twice)} twice", "Remove one.")
 
 
-def finding_id(place: Place, key: str, text: str) -> Iterator[Fault]:
+def check_finding_id(place: Place, key: str, text: str) -> Iterator[Fault]:
+    """Yield a fault unless the text has the form of a finding's id. Users may coin ids of their own."""
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", text):
         yield place.fault(MALFORMED, key, f"is {text!r}", "Use lower-case words and hyphens: torch-mismatch.")
 
 
 def admits_nothing(specifier: SpecifierSet) -> bool:
+    """Return whether no version can satisfy the specifier."""
     return disjoint(specifier, SpecifierSet())
 
 
 @cache
 def _platform_tags(platform: str) -> frozenset[str]:
+    """Return the platform tags that a wheel for this platform may have."""
     return frozenset(
         tag.rpartition("-")[2] for ranks in (tag_ranks, newer_glibc_ranks) for tag in ranks(platform, "3.12")
     )
 
 
-def wheel(place: Place, key: str, file: str, name: str, version: Version, platform: str) -> Iterator[Fault]:
-    """The file's name must say what its row says."""
+def check_wheel(
+    place: Place, key: str, file: str, name: str, version: Version, platform: str
+) -> Iterator[Fault]:
+    """Yield a fault unless a wheel's file name has the package, version and platform of its row."""
     try:
-        its_name, its_version, _, tags = parse_wheel_filename(file)
+        wheel_name, wheel_version, _, tags = parse_wheel_filename(file)
     except InvalidWheelFilename:
         yield place.fault(MALFORMED, key, f"holds {file!r}", "Give a wheel's file name.")
         return
     fix = "Correct the row, or move the file to the row that it belongs to."
-    if its_name != canonicalize_name(name) or version not in (its_version, public(its_version)):
+    if wheel_name != canonicalize_name(name) or version not in (wheel_version, public(wheel_version)):
         yield place.fault(CONTRADICTION, key, f"holds {file}, which is not {name} {version}", fix)
     elif not any(tag.platform in _platform_tags(platform) for tag in tags):
         yield place.fault(CONTRADICTION, key, f"holds {file}, which is not for {platform}", fix)
