@@ -41,8 +41,6 @@ class Context:
         """`logins` are URLs whose credentials serve for their own hosts."""
         from lora_env.index.sources import Sources
 
-        if self.report.recording:
-            self.report.recording.abandon()
         return Sources(
             self.matrix.catalog.indexes,
             index_url=self.arguments.index_url or index_url or "",

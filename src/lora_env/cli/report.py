@@ -1,15 +1,18 @@
-"""What a command has to say: text for people, or one JSON object."""
+"""The output of a command: text for people, or one JSON object.
+
+Every line passes through `Report`, which takes credentials and control characters out of it.
+"""
 
 from __future__ import annotations
 
 import json
 import os
 import sys
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from typing import Any, TextIO
 
 from lora_env.credentials import redacted
-from lora_env.errors import LoraEnvError
+from lora_env.errors import LoraEnvError, Refusal
 from lora_env.findings import Finding
 from lora_env.operations.listener import Listener
 from lora_env.text import printable
@@ -17,25 +20,63 @@ from lora_env.text import printable
 _COLOURS = {"error": "1;31", "warning": "1;33", "note": "1;36"}
 
 
-def _label(severity: str, stream: TextIO) -> str:
-    # Windows' old console shows colour codes as text. Windows Terminal sets WT_SESSION.
-    understands = os.environ.get("TERM") != "dumb" and (os.name != "nt" or "WT_SESSION" in os.environ)
-    is_coloured = understands and not os.environ.get("NO_COLOR") and stream.isatty()
-    return f"\x1b[{_COLOURS[severity]}m{severity}\x1b[0m" if is_coloured else severity
+class Report:
+    """Prints a command's output as it comes, or collects it for `--json`, and keeps the exit code."""
 
+    def __init__(self, *, as_json: bool, quiet: bool = False, output: TextIO | None = None) -> None:
+        self.as_json = as_json
+        self.quiet = quiet
+        self.data: dict[str, Any] = {}
+        """The command's own keys of the JSON object."""
+        self.exit_code = 0
+        self._output = output or sys.stdout
+        self._findings: list[Finding] = []
+        self._details: list[str] = []
 
-class Recording:
-    """What a run printed, for a stamp."""
+    def progress(self, text: str) -> None:
+        """Print what is being done, on standard error."""
+        if not self.quiet:
+            _print(text, sys.stderr)
 
-    def __init__(self, note_folder: Callable[[str], None], stop: Callable[[], None]) -> None:
-        self.note_folder, self._stop = note_folder, stop
-        self.printed: list[str] = []
-        self.is_whole = True
+    def say(self, *lines: str) -> None:
+        """Print lines that `--quiet` and `--json` leave out."""
+        if not self.quiet:
+            self.result(*lines)
 
-    def abandon(self) -> None:
-        """The answer rests on more than this machine's files."""
-        self.is_whole = False
-        self._stop()
+    def result(self, *lines: str) -> None:
+        """Print the answer that the command was run for, which `--quiet` does not leave out."""
+        if not self.as_json:
+            for line in lines:
+                _print(line, self._output)
+
+    def add(self, findings: Iterable[Finding], stream: TextIO | None = None) -> None:
+        """Report findings. An error among them makes the exit code at least 1."""
+        stream = stream or self._output
+        for finding in dict.fromkeys(findings):
+            self._findings.append(finding)
+            if finding.severity == "error":
+                self.exit_code = max(self.exit_code, Refusal.exit_code)
+            if not (self.as_json or (self.quiet and finding.severity == "note")):
+                fix = f"\n  {finding.fix}" if finding.fix else ""
+                _print(f"[{finding.id}]: {finding.message}{fix}", stream, _label(finding.severity, stream))
+
+    def fail(self, error: LoraEnvError) -> None:
+        """Report a failure. A refusal is an answer and goes to standard output; the others do not."""
+        stream = self._output if isinstance(error, Refusal) else sys.stderr
+        self.add(error.findings, stream)
+        self.exit_code = max(self.exit_code, error.exit_code)
+        self._details += error.details
+        if not self.as_json:
+            for line in error.details:
+                _print(line, stream)
+
+    def finish(self) -> int:
+        """Print the JSON object if one was asked for, and return the exit code."""
+        if self.as_json:
+            findings = [finding.as_json() for finding in self._findings]
+            text = json.dumps({**self.data, "findings": findings, "details": self._details}, indent=2)
+            _print(text, self._output)
+        return self.exit_code
 
 
 class ReportingListener(Listener):
@@ -51,62 +92,14 @@ class ReportingListener(Listener):
         self.report.add(findings)
 
 
-class Report:
-    def __init__(self, *, as_json: bool, recording: Recording | None = None) -> None:
-        self.recording = recording
-        self.as_json = as_json
-        self.data: dict[str, Any] = {}
-        self.exit_code = 0
-        self.quiet = False
-        self._findings: list[Finding] = []
-        self._details: list[str] = []
+def _print(text: str, stream: TextIO, label: str = "") -> None:
+    # The line end is part of the same write, so that the lines of several threads do not mix.
+    print(f"{label}{printable(redacted(text))}\n", end="", file=stream, flush=True)
 
-    def _print(self, text: str, stream: TextIO, label: str = "") -> None:
-        text = label + printable(redacted(text))
-        print(f"{text}\n", end="", file=stream, flush=True)  # In one write, since threads report too.
-        if self.recording and stream is sys.stdout:
-            self.recording.printed.append(f"{text}\n")
-        elif self.recording:
-            self.recording.abandon()
 
-    def progress(self, text: str) -> None:
-        if not self.quiet:
-            self._print(text, sys.stderr)
-
-    def say(self, *lines: str) -> None:
-        if not self.quiet:
-            self.result(*lines)
-
-    def result(self, *lines: str) -> None:
-        """What the command was run for, which `--quiet` does not hide."""
-        for line in () if self.as_json else lines:
-            self._print(line, sys.stdout)
-
-    def add(self, findings: Iterable[Finding], stream: TextIO | None = None) -> None:
-        """An error among them makes the answer no."""
-        for finding in dict.fromkeys(findings):
-            self._findings.append(finding)
-            if finding.severity == "error":
-                self.exit_code = max(self.exit_code, 1)
-            if not (self.as_json or (self.quiet and finding.severity == "note")):
-                stream = stream or sys.stdout
-                fix = f"\n  {finding.fix}" if finding.fix else ""
-                self._print(
-                    f"[{finding.id}]: {finding.message}{fix}", stream, _label(finding.severity, stream)
-                )
-
-    def fail(self, error: LoraEnvError) -> None:
-        """A refusal is a result, and goes to standard output; other failures go to standard error."""
-        stream = sys.stdout if error.exit_code == 1 else sys.stderr
-        self.add(error.findings, stream)
-        self.exit_code = max(self.exit_code, error.exit_code)
-        self._details += error.details
-        for line in () if self.as_json else error.details:
-            self._print(line, stream)
-
-    def finish(self) -> int:
-        if self.as_json:
-            findings = [finding.as_json() for finding in self._findings]
-            text = json.dumps({**self.data, "findings": findings, "details": self._details}, indent=2)
-            self._print(text, sys.stdout)
-        return self.exit_code
+def _label(severity: str, stream: TextIO) -> str:
+    """Return the word for a severity, in colour if the stream is a terminal that shows colours."""
+    # Windows' old console shows colour codes as text. Windows Terminal, which does not, sets WT_SESSION.
+    understands = os.environ.get("TERM") != "dumb" and (os.name != "nt" or "WT_SESSION" in os.environ)
+    is_coloured = understands and not os.environ.get("NO_COLOR") and stream.isatty()
+    return f"\x1b[{_COLOURS[severity]}m{severity}\x1b[0m" if is_coloured else severity

@@ -1,27 +1,28 @@
-"""A lock in a few lines."""
+"""The summary of a lock that `lock` and `sync` print, as text and as JSON."""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from lora_env import finding_ids
+from lora_env.cli.report import Report
 from lora_env.files import display_path
-from lora_env.findings import Finding
 from lora_env.lockfile.model import Lock, LockedPackage
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
-from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import EVIDENCE
-from lora_env.resolve.root_requirements import ADDED, ASKED
+from lora_env.operations.steps.locking import SavedLock
+from lora_env.resolve.root_requirements import ADDED
 from lora_env.text import counted, size_in_words
 
 
-def as_json(path: Path, lock: Lock) -> dict[str, object]:
+def lock_as_json(path: Path, lock: Lock) -> dict[str, object]:
+    """Return the JSON keys by which every command describes a lock."""
+    unlisted = lock.unlisted.releases if lock.unlisted else {}
     return {
         "path": display_path(path),
         "stack": lock.stack,
-        "unlisted": {n: str(v) for n, v in lock.unlisted.releases.items()} if lock.unlisted else {},
+        "unlisted": {name: str(version) for name, version in unlisted.items()},
         "flavour": lock.flavour,
         "backend": lock.target.backend,
         "python": lock.target.python,
@@ -29,98 +30,80 @@ def as_json(path: Path, lock: Lock) -> dict[str, object]:
     }
 
 
-def download_size(packages: list[LockedPackage]) -> str:
-    files = [(package.name, package.files[0].size) for package in packages if package.files]
-    unknown = [name for name, size in files if size is None]
-    total = size_in_words(sum(size or 0 for _, size in files))
-    if len(unknown) == len(files) and unknown:
+def download_size(packages: Iterable[LockedPackage]) -> str:
+    """Return the size of these packages in words, naming those whose size the index does not give."""
+    sizes = {package.name: package.files[0].size for package in packages if package.files}
+    unknown = [name for name, size in sizes.items() if size is None]
+    total = size_in_words(sum(filter(None, sizes.values())))
+    if not unknown:
+        return total
+    if len(unknown) == len(sizes):
         return "unknown: the index gives no sizes"
     names = ", ".join(unknown) if len(unknown) <= 4 else counted(len(unknown), "package")
-    return f"{total}, plus {names} (size unknown)" if unknown else total
+    return f"{total}, plus {names} (size unknown)"
 
 
-def rows(lock: Lock, matrix: Matrix, why: str) -> Iterator[tuple[str, str]]:
-    judge, builds = Judge(lock.with_its_facts(matrix), lock.target), lock.builds
-    if TORCH not in builds:
-        yield "stack", "none: nothing here needs torch"
+def report_saved_lock(report: Report, saved: SavedLock) -> None:
+    """Print where a lock went, what it holds, what changed, and its findings."""
+    lock, rows, changes = saved.lock, dict(_rows(saved)), saved.changes
+    verb = "Would write" if saved.is_dry_run else "Kept" if saved.previous == lock else "Wrote"
+    report.say(f"{verb} {display_path(saved.path)} ({counted(len(lock.packages), 'package')})")
+    report.say(*(f"  {label:<9} {text}" for label, text in rows.items()))
+    if saved.previous:
+        report.say("Changes:" if changes else "No package changed.", *(f"  {line}" for line in changes))
+    report.add(saved.findings)
+    entry = {**lock_as_json(saved.path, lock), "summary": rows, "changes": changes}
+    report.data["locks"] = [*report.data.get("locks", ()), entry]
+
+
+def _rows(saved: SavedLock) -> Iterator[tuple[str, str]]:
+    """Yield the summary's labels and texts. The labels are also JSON keys."""
+    lock = saved.lock
+    yield "from", saved.job.inputs.description
+    yield "target", str(lock.target)
+    yield "backend", f"{lock.target.backend}: {saved.job.resolved.why_backend}"
+    if TORCH in lock.builds:
+        judge = Judge(lock.with_its_facts(saved.matrix), lock.target)
+        yield "stack", _stack(lock, judge)
+        yield "why", saved.why_stack
+        yield "evidence", _evidence(lock, judge)
+        if driver := _driver(lock, judge):
+            yield "driver", driver
     else:
-        stack = judge.stack(builds[TORCH])
-        members = [
-            f"{name} {public(builds[name])}"
-            for name, entry in matrix.catalog.packages.items()
-            if entry.column and name in builds
-        ]
-        members += [f"ZLUDA {lock.zluda.version}"] if lock.zluda else []
-        yield "stack", ", ".join([f"torch {public(builds[TORCH])} ({lock.flavour})", *members])
-        yield "why", why
-        yield (
-            "evidence",
-            "unlisted: read from the wheels for this lock; not installed, not tried on hardware"
-            if lock.unlisted
-            else f"{stack.evidence}: {EVIDENCE[stack.evidence]}"
-            if stack
-            else "none: it is not a known-good stack",
-        )
-        flavour = judge.flavour(TORCH, builds[TORCH])
-        if lock.zluda:
-            sdks = matrix.zluda.sdks_for(lock.zluda.hip_sdks, lock.target.gpus)
-            yield "driver", f"AMD's, with HIP SDK {' or '.join(sdks)}"
-        elif flavour and (
-            needed := stack.driver if stack else matrix.catalog.min_driver(flavour, lock.target.os)
-        ):
-            oldest = max([needed, *filter(None, map(matrix.gpus.min_driver, lock.target.gpus))])
-            yield "driver", f"NVIDIA {oldest} or later ({flavour.in_words})"
-    if added := [package.name for package in lock.packages if package.needed_by == (ADDED,)]:
-        yield (
-            "added",
-            f"{', '.join(added)}, which trainers expect beside torch (--no-torchvision leaves it out)",
-        )
-    yield "download", download_size(list(lock.packages))
+        yield "stack", "none: nothing here needs torch"
+    if added := ", ".join(package.name for package in lock.packages if package.needed_by == (ADDED,)):
+        yield "added", f"{added}, which trainers expect beside torch (--no-torchvision leaves it out)"
+    yield "download", download_size(lock.packages)
 
 
-def advice(lock: Lock, matrix: Matrix) -> Iterator[Finding]:
-    """What works, but not as the user may expect."""
-    judge, builds = Judge(lock.with_its_facts(matrix), lock.target), lock.builds
-    stack = judge.stack(builds.get(TORCH))
-    for gpu in lock.target.gpus:
-        if (
-            stack
-            and lock.target.backend == "rocm"
-            and (override := judge.borrowed_kernels(gpu, stack.architectures))
-        ):
-            message = (
-                f"the {gpu.name} needs HSA_OVERRIDE_GFX_VERSION={override}, which `sync` sets in the venv"
-            )
-            yield Finding(finding_ids.GFX_OVERRIDE, "note", (TORCH,), message)
-    for package in lock.packages if lock.target.backend not in ("cuda", "zluda") else ():
-        entry = matrix.catalog.package(package.name)
-        if (entry.fault, entry.source_build, package.needed_by) == (
-            finding_ids.CUDA_MISMATCH,
-            "never",
-            (ASKED,),
-        ):
-            message = f"{package.name} is for NVIDIA's CUDA, and cannot use the {lock.target.backend} backend"
-            yield Finding(
-                finding_ids.CUDA_MISMATCH,
-                "warning",
-                (package.name,),
-                message,
-                "Leave it out for this target.",
-            )
+def _stack(lock: Lock, judge: Judge) -> str:
+    builds = lock.builds
+    companions = (
+        f"{name} {public(builds[name])}"
+        for name, entry in judge.matrix.catalog.packages.items()
+        if entry.column and name in builds
+    )
+    zluda = [f"ZLUDA {lock.zluda.version}"] if lock.zluda else []
+    return ", ".join([f"torch {public(builds[TORCH])} ({lock.flavour})", *companions, *zluda])
+
+
+def _evidence(lock: Lock, judge: Judge) -> str:
+    if lock.unlisted:
+        return "unlisted: read from the wheels for this lock; not installed, not tried on hardware"
+    stack = judge.stack(lock.builds[TORCH])
+    return f"{stack.evidence}: {EVIDENCE[stack.evidence]}" if stack else "none: it is not a known-good stack"
+
+
+def _driver(lock: Lock, judge: Judge) -> str:
+    """Return the driver that the lock needs, or an empty string if the matrix asks for none."""
+    matrix, target, torch = judge.matrix, lock.target, lock.builds[TORCH]
     if lock.zluda:
-        yield from matrix.zluda.rocblas_warnings(lock.target.gpus)
-    for host in matrix.catalog.plugin_hosts:
-        column = matrix.catalog.package(host).plugin_column
-        if (
-            host in builds
-            and lock.target.backend != "cpu"
-            and not any(matrix.catalog.package(n).column == column for n in builds)
-        ):
-            cell = stack.cells[column] if stack else None
-            reason = f": {cell.unavailable}" if cell and cell.unavailable else ""
-            yield Finding(
-                finding_ids.CPU_BUILD,
-                "warning",
-                (host,),
-                f"{host} {builds[host]} is locked without a GPU plugin{reason}",
-            )
+        return f"AMD's, with HIP SDK {' or '.join(matrix.zluda.sdks_for(lock.zluda.hip_sdks, target.gpus))}"
+    stack, flavour = judge.stack(torch), judge.flavour(TORCH, torch)
+    if not flavour:
+        return ""
+    for_runtime = stack.driver if stack else matrix.catalog.min_driver(flavour, target.os)
+    if not for_runtime:
+        return ""
+    needed = max([for_runtime, *filter(None, map(matrix.gpus.min_driver, target.gpus))])
+    return f"NVIDIA {needed} or later ({flavour.in_words})"

@@ -1,7 +1,9 @@
-"""A finished sync's answer, kept with a fingerprint of everything that it depended on.
+"""The sync stamp: a file in the venv from which a sync that has nothing to do is answered at once.
 
-A launcher syncs at every start, so this is read before anything else is imported. It uses only a few
-quick modules of the standard library, and whatever it cannot vouch for goes the long way.
+The stamp holds that sync's output, with a fingerprint of every input: the arguments, the lists, the lock,
+the matrix, the GPUs and the venv itself. Launchers sync at every start, so this module is used before the
+rest of lora-env is imported, and it needs only a few quick modules of the standard library. If anything is
+in doubt, the stamp is ignored and the full sync runs. `stamp_writer.py` writes it.
 """
 
 from __future__ import annotations
@@ -15,12 +17,15 @@ import sys
 import time
 
 NAME = "lora-env-stamp.json"
+FOLDER = [0]
+"""The `status` of any folder."""
 _VARIABLES = ("LORA_ENV_", "CUDA_", "HIP_", "ROCR_", "HSA_", "NVIDIA_")
 _GPU_TOOLS = ("nvidia-smi", "rocminfo")
 _DISPLAY_CLASS = r"SYSTEM\CurrentControlSet\Control\Class\{4d36e968-e325-11ce-bfc1-08002be10318}"
 
 
-def content(path: str) -> str:
+def content_digest(path: str) -> str:
+    """Return the hash of a file, or an empty string if it cannot be read."""
     try:
         with open(path, "rb") as file:
             return hashlib.sha256(file.read(64 << 20)).hexdigest()
@@ -28,22 +33,25 @@ def content(path: str) -> str:
         return ""
 
 
-def names(folder: str, but: str = "") -> list[str]:
+def listing(folder: str, ignored: str = "") -> list[str]:
+    """Return the names in a folder, without those that Python and uv add as they run."""
     try:
-        return sorted(name for name in os.listdir(folder) if name not in ("__pycache__", ".lock", but))
+        return sorted(name for name in os.listdir(folder) if name not in ("__pycache__", ".lock", ignored))
     except OSError:
         return []
 
 
 def status(path: str) -> list[int]:
+    """Return a file's size, time of change and inode, or an empty list if it does not exist."""
     try:
         found = os.stat(path)
     except OSError:
         return []
-    return [0] if stat.S_ISDIR(found.st_mode) else [found.st_size, found.st_mtime_ns, found.st_ino]
+    return FOLDER if stat.S_ISDIR(found.st_mode) else [found.st_size, found.st_mtime_ns, found.st_ino]
 
 
 def _adapters() -> list[object]:
+    """Return the device id and the driver's version of each display adapter in Windows' registry."""
     found: list[object] = []
     if sys.platform == "win32":
         import winreg
@@ -61,7 +69,10 @@ def _adapters() -> list[object]:
 
 
 def machine(root: str = "/") -> list[object]:
-    """What changes with a GPU or its driver. The kernel's word is quick; nvidia-smi's is not."""
+    """Return facts that change whenever a GPU or its driver does.
+
+    They come from the kernel's files where it has them, since running nvidia-smi is slow.
+    """
     folders = os.environ.get("PATH", "").split(os.pathsep)
     endings = (".exe", ".bat", ".cmd") if os.name == "nt" else ("",)
     places = (
@@ -71,15 +82,15 @@ def machine(root: str = "/") -> list[object]:
     if sys.platform != "linux":
         # The registry keeps cards that were taken out, so a stamp lasts only for the day.
         return [tools, _adapters(), time.localtime()[:3]]
-    driver, wsl = content(f"{root}proc/driver/nvidia/version"), names(f"{root}usr/lib/wsl/lib")
+    driver, wsl = content_digest(f"{root}proc/driver/nvidia/version"), listing(f"{root}usr/lib/wsl/lib")
     facts: list[object] = [
-        *(tools, driver, content(f"{root}proc/sys/kernel/random/boot_id")),
-        *(names(f"{root}{folder}") for folder in ("proc/driver/nvidia/gpus", "dev/dri")),
-        [name for name in names(f"{root}dev") if re.fullmatch(r"nvidia\d+|kfd|dxg", name)],
+        *(tools, driver, content_digest(f"{root}proc/sys/kernel/random/boot_id")),
+        *(listing(f"{root}{folder}") for folder in ("proc/driver/nvidia/gpus", "dev/dri")),
+        [name for name in listing(f"{root}dev") if re.fullmatch(r"nvidia\d+|kfd|dxg", name)],
         [status(f"{root}usr/lib/wsl/lib/{name}") for name in wsl],
     ]
     if not (driver or wsl) and (smi := next((path for path in tools if path.endswith("nvidia-smi")), None)):
-        import subprocess
+        import subprocess  # It is slow to import, and most machines do not need it here.
 
         query = [smi, "--query-gpu=name,compute_cap,driver_version", "--format=csv,noheader"]
         try:
@@ -92,7 +103,10 @@ def machine(root: str = "/") -> list[object]:
 
 
 def fingerprint(arguments: list[str], watched: dict[str, list[str]], hardware: list[object]) -> str:
-    """Only this digest is kept, since arguments and variables may hold credentials."""
+    """Return one digest of the present state of everything that a stamp watches.
+
+    Only this digest is stored, because arguments and variables may hold credentials.
+    """
     above, venv = os.path.split(watched["venv"][0])
     variables = [
         (k, v) for k, v in os.environ.items() if k.startswith(_VARIABLES) or k in watched["variables"]
@@ -100,15 +114,18 @@ def fingerprint(arguments: list[str], watched: dict[str, list[str]], hardware: l
     facts = [
         [word for word in arguments if word != "--json"],
         [os.getcwd(), sys.executable, sys.version, __file__, watched, sorted(variables), hardware],
-        [content(path) for path in watched["files"]],
-        [names(folder, venv if folder == above else "") for folder in watched["folders"]],
+        [content_digest(path) for path in watched["files"]],
+        [listing(folder, venv if folder == above else "") for folder in watched["folders"]],
         [status(path) for path in watched["statuses"]],
     ]
     return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
 
 def _likely_venv(arguments: list[str]) -> str:
-    """A wrong guess finds no stamp, or one whose fingerprint does not match."""
+    """Guess the venv's folder without parsing the arguments or the settings in full.
+
+    A wrong guess is harmless: it finds no stamp, or one whose fingerprint does not match.
+    """
     for word, following in zip(arguments, [*arguments[1:], ""], strict=True):
         if word.partition("=")[0] == "--venv":
             return word.partition("=")[2] or following
@@ -123,7 +140,7 @@ def _likely_venv(arguments: list[str]) -> str:
 
 
 def cached_output(arguments: list[str]) -> str | None:
-    """What `sync` would print, if it has nothing to do and would exit 0."""
+    """Return what `sync` would print if the stamp shows that it has nothing to do, and else None."""
     try:
         venv = os.path.realpath(_likely_venv(arguments))
         with open(os.path.join(venv, NAME), "rb") as file:

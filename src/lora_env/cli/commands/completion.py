@@ -1,4 +1,4 @@
-"""`lora-env completion`"""
+"""The command `lora-env completion`."""
 
 from __future__ import annotations
 

@@ -1,0 +1,123 @@
+"""The operation behind `lora-env lock`."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from lora_env import finding_ids
+from lora_env.errors import LoraEnvError, UsageError
+from lora_env.findings import Finding
+from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
+from lora_env.machine.targets import ResolvedTarget
+from lora_env.operations.listener import Listener
+from lora_env.operations.steps.disk import disk_error
+from lora_env.operations.steps.locking import LockJob, SavedLock, inputs_for, resolve_jobs, save_lock
+from lora_env.operations.steps.targets import TargetOptions, requested_targets
+from lora_env.operations.workspace import Workspace, WorkspaceOptions
+from lora_env.project.inputs import InputOptions, Inputs, NoListError
+from lora_env.resolve.staleness import input_options_of
+from lora_env.target import Target
+from lora_env.values import Struct, asdict, replace
+
+
+class LockRequest(Struct, frozen=True, kw_only=True):
+    """What to lock, for which targets, and which of the existing pins may move."""
+
+    workspace: WorkspaceOptions
+    inputs: InputOptions
+    targets: TargetOptions
+    output: Path | None = None
+    """The folder of lockfiles, if it is not the project's own."""
+    upgrade: bool = False
+    upgrade_packages: frozenset[str] = frozenset()
+    allow_unlisted: bool = False
+
+
+class TargetFailure(Struct, frozen=True):
+    """The reason why one target was not locked."""
+
+    error: LoraEnvError
+    target: Target | None = None
+    """The target, unless the failure is that it could not be worked out."""
+
+
+class LockOutcome(Struct, frozen=True):
+    """One lock or one failure for each target, and the findings about the run as a whole."""
+
+    results: list[SavedLock | TargetFailure]
+    findings: list[Finding]
+
+
+def lock(request: LockRequest, listener: Listener) -> LockOutcome:
+    """Write a lock for each target. A target that fails does not stop the others."""
+    workspace = Workspace(request.workspace)
+    folder = LockFolder(request.output or workspace.root / DEFAULT_FOLDER)
+    targets = requested_targets(workspace, request.targets)
+    results: list[SavedLock | TargetFailure] = [TargetFailure(error) for error in targets.errors]
+
+    jobs = []
+    for resolved in targets.resolved:
+        try:
+            jobs.append(LockJob(resolved, _read_inputs(workspace, folder, request, resolved)))
+        except UsageError as error:
+            results.append(TargetFailure(error, resolved.target))
+
+    installed = None
+    if targets.reused and jobs:
+        installed = targets.reused.versions(jobs[0].resolved.target, workspace.matrix)
+    resolutions = resolve_jobs(
+        workspace,
+        folder,
+        jobs,
+        listener,
+        upgrade=request.upgrade,
+        upgrade_packages=request.upgrade_packages,
+        allow_unlisted=request.allow_unlisted,
+        installed=installed,
+    )
+
+    for job, resolution in zip(jobs, resolutions, strict=True):
+        if isinstance(resolution, LoraEnvError):
+            results.append(TargetFailure(resolution, job.resolved.target))
+            continue
+        try:
+            results.append(save_lock(workspace, folder, job, resolution))
+        except OSError as error:
+            results.append(TargetFailure(disk_error(error), job.resolved.target))
+
+    saved = [result for result in results if isinstance(result, SavedLock)]
+    return LockOutcome(results, _upgrades_not_locked(request, saved))
+
+
+def _read_inputs(
+    workspace: Workspace, folder: LockFolder, request: LockRequest, resolved: ResolvedTarget
+) -> Inputs:
+    """Read the requirements for one target.
+
+    If the request names no list, the existing lock's own lists are used for an upgrade, and also in a
+    folder that offers no list.
+    """
+    options, target = request.inputs, resolved.target
+    existing = folder.nearest(resolved.as_written, any_python=resolved.python_is_open)
+    if options.names_lists or existing is None:
+        return inputs_for(workspace, options, target)
+    given = {key: value for key, value in asdict(options).items() if value}
+    locked_options = replace(input_options_of(folder.locks[existing]), **given)
+    if request.upgrade or request.upgrade_packages:
+        return inputs_for(workspace, locked_options, target)
+    try:
+        inputs = inputs_for(workspace, options, target)
+    except NoListError:
+        return inputs_for(workspace, locked_options, target)
+    return inputs_for(workspace, locked_options, target) if inputs.preset_only else inputs
+
+
+def _upgrades_not_locked(request: LockRequest, saved: list[SavedLock]) -> list[Finding]:
+    """Warn of each package that `-P` names and no lock holds, since its name is probably misspelt."""
+    if not saved:
+        return []
+    locked = {"zluda", *(name for result in saved for name in result.lock.builds)}
+    return [
+        Finding(finding_ids.NOT_LOCKED, "warning", (name,), f"-P names {name}, which is not in the lock")
+        for name in sorted(request.upgrade_packages - locked)
+    ]

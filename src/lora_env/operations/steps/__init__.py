@@ -1,0 +1,1 @@
+"""The larger steps of the operations, most of which several commands share."""

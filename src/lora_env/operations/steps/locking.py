@@ -1,0 +1,137 @@
+"""Locking targets and saving their locks, which `lock` does, and `sync` too when no lock fits.
+
+Resolving and saving are separate steps, so that a caller can see a lock before anything is written.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from pathlib import Path
+
+from packaging.version import Version
+
+from lora_env.errors import LoraEnvError
+from lora_env.findings import Finding
+from lora_env.lockfile.changes import changes
+from lora_env.lockfile.folder import LockFolder
+from lora_env.lockfile.model import Lock
+from lora_env.machine.targets import ResolvedTarget
+from lora_env.matrix.judge import Judge
+from lora_env.matrix.load import Matrix
+from lora_env.operations.listener import Listener
+from lora_env.operations.steps.advice import advice_for
+from lora_env.operations.workspace import Workspace
+from lora_env.project.inputs import InputOptions, Inputs, alternatives, best_of
+from lora_env.resolve.batch import lock_together
+from lora_env.resolve.locker import Locker, LockResult, TargetRequest
+from lora_env.resolve.stacks.ranking import fitness
+from lora_env.resolve.staleness import dropped_options
+from lora_env.target import Target
+from lora_env.values import Struct
+
+
+class LockJob(Struct, frozen=True):
+    """One target, with the requirements that are to be locked for it."""
+
+    resolved: ResolvedTarget
+    inputs: Inputs
+
+
+class SavedLock(Struct, frozen=True, kw_only=True):
+    """A lock that was made, with all that its summary says."""
+
+    path: Path
+    lock: Lock
+    previous: Lock | None
+    """The lock that the same target had before."""
+    is_dry_run: bool
+    """The lock was not written, and `path` is where it would go."""
+    job: LockJob
+    matrix: Matrix
+    why_stack: str
+    findings: tuple[Finding, ...]
+
+    @property
+    def changes(self) -> list[str]:
+        """One line for each package that differs from the previous lock."""
+        return changes(self.previous.packages, self.lock.packages) if self.previous else []
+
+
+def inputs_for(workspace: Workspace, options: InputOptions, target: Target) -> Inputs:
+    """Read the requirements for a target. Among a project's lists, take the one that serves it best."""
+    lists = alternatives(workspace.root, options, workspace.settings, target, workspace.matrix)
+    return best_of(lists, lambda flavour: fitness(Judge(workspace.matrix, target), flavour))
+
+
+def resolve_jobs(
+    workspace: Workspace,
+    folder: LockFolder,
+    jobs: Sequence[LockJob],
+    listener: Listener,
+    *,
+    upgrade: bool = False,
+    upgrade_packages: frozenset[str] = frozenset(),
+    allow_unlisted: bool = False,
+    installed: Mapping[str, Version] | None = None,
+) -> list[LockResult | LoraEnvError]:
+    """Return each job's lock or its failure, in the order of the jobs. Nothing is written.
+
+    The locks in `folder` give the versions to keep, and `installed` gives the stack to reuse.
+    """
+
+    def existing(target: Target) -> Lock | None:
+        folder.refuse_damaged(target)
+        path = folder.find(target)
+        return folder.locks[path] if path else None
+
+    # Targets that use the same index are locked together, so that they share requests and versions.
+    by_index: dict[str, dict[int, TargetRequest]] = {}
+    for number, job in enumerate(jobs):
+        by_index.setdefault(job.inputs.wanted.index_url, {})[number] = TargetRequest(
+            inputs=job.inputs,
+            target=job.resolved.target,
+            python_is_open=job.resolved.python_is_open,
+            driver_is_detected=job.resolved.driver_is_detected,
+            existing=existing,
+            upgrade=upgrade,
+            upgrade_packages=upgrade_packages,
+            installed=installed,
+        )
+    results: dict[int, LockResult | LoraEnvError] = {}
+    for index_url, group in by_index.items():
+        requests = list(group.values())
+        logins = [url for request in requests for url in request.inputs.wanted.urls]
+        open_sources, matrix = partial(workspace.open_sources, index_url, logins), workspace.matrix
+        if allow_unlisted:
+            # This loads httpx and the readers of binaries, which a repeated lock does without.
+            from lora_env.operations.steps.unlisted import with_unlisted_releases
+
+            matrix = with_unlisted_releases(matrix, open_sources, requests, listener)
+        with Locker(matrix, open_sources, listener.progress) as locker:
+            results.update(zip(group, lock_together(locker, requests), strict=True))
+    return [results[number] for number in range(len(jobs))]
+
+
+def save_lock(
+    workspace: Workspace, folder: LockFolder, job: LockJob, result: LockResult, *, dry_run: bool = False
+) -> SavedLock:
+    """Write a lock in place of the previous one for its target."""
+    lock = result.lock
+    previous_path = folder.find(lock.target)
+    previous = folder.locks[previous_path] if previous_path else None
+    return SavedLock(
+        path=folder.path_for(lock) if dry_run else folder.save(lock),
+        lock=lock,
+        previous=previous,
+        is_dry_run=dry_run,
+        job=job,
+        matrix=workspace.matrix,
+        why_stack=result.why,
+        findings=(
+            *(dropped_options(previous, lock) if previous else ()),
+            *job.resolved.findings,
+            *result.findings,
+            *advice_for(lock, workspace.matrix),
+        ),
+    )

@@ -1,0 +1,104 @@
+"""The step behind `check --fix`: plan the smallest repair, ask, apply it, and check again."""
+
+from __future__ import annotations
+
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from lora_env import finding_ids
+from lora_env.environment.environments import Environment
+from lora_env.environment.probes.import_test import try_imports
+from lora_env.environment.system_libraries import ShadowedLibrary
+from lora_env.errors import LoraEnvError, Refusal
+from lora_env.files import display_path
+from lora_env.findings import Finding, errors_in
+from lora_env.matrix.judge import TORCH
+from lora_env.operations.listener import Listener
+from lora_env.operations.steps.verdict import Verdict, examine_environment
+from lora_env.operations.workspace import Workspace
+from lora_env.repair.apply import apply_repair, runnable_python
+from lora_env.resolve.locker import Locker
+from lora_env.target import TargetSpec
+
+if TYPE_CHECKING:
+    from lora_env.repair.planner import Repair
+
+
+class RepairListener(Listener):
+    """A listener that follows a repair and approves it. This base class approves none."""
+
+    def planning_repair(self) -> None:
+        """Learn that faults were found, and that a repair is being looked for."""
+
+    def approve(self, repair: Repair, before: Verdict) -> bool:
+        """Return whether to apply this repair."""
+        return False
+
+    def repaired(self, environment: Environment) -> None:
+        """Learn that the repair was applied."""
+
+
+def repair_environment(
+    workspace: Workspace,
+    environment: Environment,
+    given: TargetSpec,
+    before: Verdict,
+    listener: RepairListener,
+) -> Verdict:
+    """Repair the errors of `before`, and return the verdict on the environment as it is afterwards."""
+    from lora_env.repair.planner import Planner  # It loads resolvelib and httpx, which `check` does without.
+
+    listener.planning_repair()
+    errors, matrix = errors_in(before.findings), workspace.matrix
+    runnable_python(environment)  # This refuses an environment that was made for another machine.
+    open_sources = partial(workspace.open_sources, workspace.settings.index_url)
+    try:
+        with Locker(matrix, open_sources, listener.progress) as locker:
+            judge = before.judge(matrix)
+            repair = Planner(environment, before.inventory, judge, errors, locker, listener.progress).plan()
+            if not (repair.install or repair.remove):
+                message = "no change of packages that the matrix knows of would mend this"
+                fix = "Follow the advice under each fault."
+                return before.with_findings(Finding(finding_ids.NO_FIX, "note", (), message, fix))
+            if not listener.approve(repair, before):
+                message, fix = "nothing was changed", "Pass --yes to apply it."
+                return before.with_findings(Finding(finding_ids.NOT_APPLIED, "note", (), message, fix))
+
+            def verify(changed: Environment, scratch: Path) -> None:
+                if left := _errors_after(repair, workspace, changed, given, scratch, listener):
+                    path = display_path(environment.root)
+                    raise Refusal(left, [f"The repair did not work, so {path} is left as it was."])
+
+            apply_repair(environment, repair, locker.fetcher.sources, verify, listener.progress)
+    except LoraEnvError:
+        listener.notice(errors)
+        raise
+    listener.repaired(environment)
+    return examine_environment(workspace, Environment.at(environment.root), given)
+
+
+def _errors_after(
+    repair: Repair,
+    workspace: Workspace,
+    changed: Environment,
+    given: TargetSpec,
+    scratch: Path,
+    listener: Listener,
+) -> list[Finding]:
+    """Return the errors that remain in the packages that the repair installed, import failures included."""
+    after = examine_environment(workspace, changed, given)
+    errors = [
+        error
+        for error in errors_in(after.findings)
+        if error.packages and error.packages[0] in repair.versions and not isinstance(error, ShadowedLibrary)
+    ]
+    to_import = {
+        name: version
+        for name, version in after.inventory.versions.items()
+        if name in repair.versions or name == TORCH
+    }
+    listener.progress("Checking again")
+    python, catalog = runnable_python(changed), workspace.matrix.catalog
+    imports = try_imports(python, to_import, after.target.backend, catalog, scratch)
+    return [*errors, *errors_in(imports.findings)]
