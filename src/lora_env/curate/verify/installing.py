@@ -1,97 +1,80 @@
-"""Earning a stack's evidence: `lock`, `sync` and `check --run`, as a user runs them, in a scratch folder."""
+"""This module earns a stack's evidence by running `lock`, `sync` and `check --run` in a scratch folder.
+
+Each command runs in a process of its own, as a user would run it.
+"""
 
 from __future__ import annotations
 
 import datetime
 import json
 import os
-import re
 import subprocess
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from lora_env import finding_ids
-from lora_env.curate.write.editing import Data, RowFile
 from lora_env.errors import LoraEnvError, OutsideError, Refusal
-from lora_env.findings import Finding
-from lora_env.machine.detect import DetectedGpu, Machine
+from lora_env.findings import Finding, errors_in
+from lora_env.machine.detect import Machine
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import PYPI, Cell, Stack
-from lora_env.values import Struct
+from lora_env.values import Struct, replace
 
-_HEAD = "# Written by `lora-env matrix verify --install`. See docs/matrix.md.\nformat = 1\n"
-
-
-def _oldest(versions: SpecifierSet) -> SpecifierSet:
-    floors = [clause.version for clause in versions if clause.operator == ">="]
-    return SpecifierSet(f"=={max(floors, key=Version)}") if floors else versions
+RangeEnd = Literal["newest", "oldest"]
+"""Which end of each cell's range of versions is installed."""
 
 
-def _wanted(matrix: Matrix, stack: Stack, cell: Cell, python: str, end: str) -> str | None:
-    """A cell holds for the Pythons that its releases have wheels for, which may be fewer than torch's."""
-    known = {
-        version: builds[stack.platform].pythons
-        for version, builds in matrix.builds(cell.package).items()
-        if cell.index == PYPI and version in cell.versions and stack.platform in builds
-    }
-    usable = [version for version, pythons in known.items() if python in pythons]
-    if known and not usable:
-        return None
-    oldest = f"=={min(usable)}" if usable else _oldest(cell.versions)
-    return f"{cell.via or cell.package}{oldest if end == 'oldest' else cell.versions}"
+class TrialInstall(Struct, frozen=True, kw_only=True):
+    """One install of a stack on this machine, into a venv that is deleted afterwards."""
 
-
-def requirements_of(matrix: Matrix, stack: Stack, python: str, end: str) -> list[str]:
-    """Every package that the row offers, and NumPy, which metadata leaves out and every trainer has."""
-    cells = [cell for column, cell in stack.cells.items() if not cell.unavailable and column != "zluda"]
-    lines = [_wanted(matrix, stack, cell, python, end) for cell in cells]
-    return [f"{TORCH}=={stack.build}", *filter(None, lines), "numpy"]
-
-
-class Installation(Struct, frozen=True, kw_only=True):
     matrix: Matrix
     stack: Stack
     machine: Machine
     python: str
-    end: str
+    range_end: RangeEnd
     options: Sequence[str]
-    """For each of the three commands."""
+    """The options that each of the three commands gets."""
     environment: Mapping[str, str]
+    """The environment variables that each command gets on top of this process's."""
 
-    @property
-    def _cards(self) -> list[DetectedGpu]:
-        vendor = self.matrix.catalog.backends[self.stack.backends[0]].vendor
-        return [found for found in self.machine.usable if found.gpu.vendor == vendor]
+    def run(self) -> dict[str, Any]:
+        """Lock, install and run the stack, and return the entry for `evidence/`.
 
-    def run(self) -> Data:
-        """The entry for `evidence/`. Raises Refusal with what the commands found wrong."""
-        stack, backend = self.stack, ("--backend", self.stack.backends[0])
+        Refusal is raised if the stack does not work, and another LoraEnvError if it could not be tried.
+        """
+        backend = ("--backend", self.stack.backends[0])
+        requirements = requirements_of(self.matrix, self.stack, self.python, self.range_end)
         with tempfile.TemporaryDirectory(prefix="lora-env-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
-            wanted = requirements_of(self.matrix, stack, self.python, self.end)
-            (lock,) = self._command(folder, "lock", *wanted, *backend, "--python", self.python)["locks"]
-            if lock["stack"] != stack.id:
-                message = f"its own packages lock as {lock['stack'] or 'no stack'}"
+            (lock,) = self._run_command(folder, "lock", *requirements, *backend, "--python", self.python)[
+                "locks"
+            ]
+            if lock["stack"] != self.stack.id:
+                message = f"locking the row's own packages chooses {lock['stack'] or 'no stack'} instead"
                 raise Refusal(
                     [Finding(finding_ids.FALSE_CELL, "error", (TORCH,), message, "Correct the row.")]
                 )
-            self._command(folder, "sync", lock["path"], "--no-import-test")
-            checked = self._command(folder, "check", "--venv", ".venv", "--run", *backend)
-        if absent := [finding for finding in _findings(checked) if finding.id == finding_ids.IMPORT_FAILED]:
-            raise Refusal(Finding(f.id, "error", f.packages, f.message, f.fix) for f in absent)
-        return self._entry(checked)
+            self._run_command(folder, "sync", lock["path"], "--no-import-test")
+            check = self._run_command(folder, "check", "--venv", ".venv", "--run", *backend)
+        # `check` only warns about some failed imports, but a stack must import every package that it offers.
+        failed = [finding for finding in _findings_in(check) if finding.id == finding_ids.IMPORT_FAILED]
+        if failed:
+            raise Refusal(replace(finding, severity="error") for finding in failed)
+        return self._make_entry(check)
 
-    def _command(self, folder: Path, *arguments: str) -> dict[str, Any]:
-        # Unless the user has chosen a cache for uv, it goes with the venv, so that the disk holds one stack.
+    def _run_command(self, folder: Path, *arguments: str) -> dict[str, Any]:
+        """Run lora-env in `folder` and return its JSON output. Raise its errors with its exit code."""
+        # Unless the user has chosen a cache for uv, that cache is deleted with the venv, so that the disk
+        # holds only one stack at a time.
         environment = {"UV_CACHE_DIR": str(folder / "uv"), **os.environ, **self.environment}
-        done = subprocess.run(
+        process = subprocess.run(
             [sys.executable, "-m", "lora_env", *arguments, *self.options, "--json"],
             cwd=folder,
             env=environment,
@@ -100,36 +83,36 @@ class Installation(Struct, frozen=True, kw_only=True):
             check=False,
         )
         try:
-            answer: dict[str, Any] = json.loads(done.stdout)
+            output: dict[str, Any] = json.loads(process.stdout)
         except ValueError:
-            message = f"`lora-env {arguments[0]}` stopped with exit code {done.returncode}"
+            message = f"`lora-env {arguments[0]}` stopped with exit code {process.returncode}"
             raise OutsideError(message, "Check the free memory and disk, then run it again.") from None
-        if done.returncode:
-            kind = Refusal if done.returncode == Refusal.exit_code else LoraEnvError
-            error = kind((f for f in _findings(answer) if f.severity == "error"), answer["details"])
-            error.exit_code = done.returncode
+        if process.returncode:
+            error_type = Refusal if process.returncode == Refusal.exit_code else LoraEnvError
+            error = error_type(errors_in(_findings_in(output)), output["details"])
+            error.exit_code = process.returncode
             raise error
-        return answer
+        return output
 
-    def _entry(self, checked: Mapping[str, Any]) -> Data:
-        catalog, steps = self.matrix.catalog, checked["steps"]
+    def _make_entry(self, check: Mapping[str, Any]) -> dict[str, Any]:
+        """Turn the JSON output of `check --run` into an entry for `evidence/`."""
+        catalog, steps, installed = self.matrix.catalog, check["steps"], check["packages"]
         passed = [step for step in steps if step["status"] == "passed"]
-        cards = self._cards
+        vendor = catalog.backends[self.stack.backends[0]].vendor
+        cards = [card for card in self.machine.usable if card.gpu.vendor == vendor]
         ran = bool(cards) and any("LoRA" in step["name"] and step["device"] != "cpu" for step in passed)
         # With several cards, nothing says which of them torch took.
-        gpu = " or ".join(dict.fromkeys(found.gpu.name for found in cards))
-        members = [name for name, entry in catalog.packages.items() if entry.module or entry.column]
+        gpu = " or ".join(dict.fromkeys(card.gpu.name for card in cards))
+        names = [name for name, package in catalog.packages.items() if package.module or package.column]
         entry = {
             "stack": self.stack.id,
             "row": self.stack.digest,
             "level": "ran" if ran else "imported",
             "python": self.python,
-            "versions": self.end,
+            "versions": self.range_end,
             "gpu": gpu if ran else "",
             "driver": (cards[0].driver or "") if ran else "",
-            "packages": " ".join(
-                f"{n}=={checked['packages'][n]}" for n in members if n in checked["packages"]
-            ),
+            "packages": " ".join(f"{name}=={installed[name]}" for name in names if name in installed),
             "passed": [" on ".join(filter(None, (step["name"], step["device"]))) for step in passed],
             "not-tried": [step["name"] for step in steps if step not in passed],
             "date": datetime.datetime.now(datetime.timezone.utc).date().isoformat(),
@@ -137,31 +120,43 @@ class Installation(Struct, frozen=True, kw_only=True):
         return {key: value for key, value in entry.items() if value}
 
 
-def _findings(answer: Mapping[str, Any]) -> list[Finding]:
+def requirements_of(matrix: Matrix, stack: Stack, python: str, range_end: RangeEnd) -> list[str]:
+    """Return requirements for every package that a row offers on this Python.
+
+    NumPy is added, because torch's metadata leaves it out and every trainer has it.
+    """
+    cells = [cell for column, cell in stack.cells.items() if not cell.unavailable and column != "zluda"]
+    lines = [_cell_requirement(matrix, stack, cell, python, range_end) for cell in cells]
+    return [f"{TORCH}=={stack.build}", *filter(None, lines), "numpy"]
+
+
+def _cell_requirement(
+    matrix: Matrix, stack: Stack, cell: Cell, python: str, range_end: RangeEnd
+) -> str | None:
+    """Return the requirement for a cell, or None if none of its releases has a wheel for this Python.
+
+    A cell holds only for the Pythons that its releases have wheels for, which may be fewer than torch's.
+    """
+    pythons_by_version = {
+        version: builds[stack.platform].pythons
+        for version, builds in matrix.builds(cell.package).items()
+        if cell.index == PYPI and version in cell.versions and stack.platform in builds
+    }
+    usable = [version for version, pythons in pythons_by_version.items() if python in pythons]
+    if pythons_by_version and not usable:
+        return None
+    oldest = f"=={min(usable)}" if usable else _pin_lower_bound(cell.versions)
+    return f"{cell.via or cell.package}{oldest if range_end == 'oldest' else cell.versions}"
+
+
+def _pin_lower_bound(versions: SpecifierSet) -> SpecifierSet:
+    """Return a pin on the lower bound of a range, or the range itself if it has no `>=`."""
+    bounds = [clause.version for clause in versions if clause.operator == ">="]
+    return SpecifierSet(f"=={max(bounds, key=Version)}") if bounds else versions
+
+
+def _findings_in(output: Mapping[str, Any]) -> list[Finding]:
     return [
-        Finding(found["id"], found["severity"], tuple(found["packages"]), found["message"], found["fix"])
-        for found in answer["findings"]
+        Finding(item["id"], item["severity"], tuple(item["packages"]), item["message"], item["fix"])
+        for item in output["findings"]
     ]
-
-
-def _key(run: Data) -> tuple[str, ...]:
-    return tuple(run.get(key, "") for key in ("stack", "python", "versions", "gpu"))
-
-
-def evidence_file(folder: Path, platform: str) -> RowFile:
-    return RowFile(folder / "evidence" / f"{platform}.toml", "run", _HEAD, _key)
-
-
-def record(folder: Path, stack: Stack, entry: Data) -> None:
-    """Keep a run, in place of those that were made with an earlier form of the row."""
-    file = evidence_file(folder, stack.platform)
-    file.remove(lambda run: run["stack"] == stack.id and run["row"] != stack.digest)
-    file.put(entry, lambda run: ([int(n) for n in re.findall(r"\d+", run["stack"])], _key(run)))
-    file.save()
-
-
-def withdraw(folder: Path, stack: Stack, python: str, end: str) -> None:
-    """Forget the run without a GPU that has just failed to repeat."""
-    file = evidence_file(folder, stack.platform)
-    file.remove(lambda run: _key(run) == (stack.id, python, end, ""))
-    file.save()

@@ -1,1 +1,1 @@
-"""These modules add derived rows to a matrix folder."""
+"""These modules add builds, records, rows and evidence to a matrix, in its folder or only in memory."""

@@ -1,1 +1,1 @@
-"""One module for each `matrix` subcommand."""
+"""Each `matrix` subcommand has a module here, which builds its request and prints its outcome."""
