@@ -115,7 +115,8 @@ class FakeIndex:
         self.failures = []
         server.expect_request(re.compile(".*")).respond_with_handler(self._respond)
 
-    def _add(self, folder, project, served):
+    def add(self, folder, project, served):
+        """List the file `served` on the page of `project`, in the index at `folder`."""
         self.folders.setdefault(folder, {}).setdefault(canonicalize_name(project), {})[served.name] = served
         return served
 
@@ -124,7 +125,7 @@ class FakeIndex:
     ):
         metadata = metadata_text(name, version, requires, python)
         file = f"{name.replace('-', '_')}-{version}-{tag}.whl"
-        return self._add(
+        return self.add(
             at, name, Served(file, wheel_bytes(name, version, metadata, tag, files), metadata, python, **more)
         )
 
@@ -140,7 +141,7 @@ class FakeIndex:
                 info = tarfile.TarInfo(f"{name}-{version}/{path}")
                 info.size = len(text.encode())
                 archive.addfile(info, io.BytesIO(text.encode()))
-        return self._add(at, name, Served(f"{name}-{version}.tar.gz", buffer.getvalue()))
+        return self.add(at, name, Served(f"{name}-{version}.tar.gz", buffer.getvalue()))
 
     def asked(self, text):
         return [path for path, _ in self.requests if text in path]
