@@ -20,7 +20,8 @@ from lora_env import uv
 
 LINUX = ("linux", "x86_64", "x86_64-manylinux_2_28")
 WINDOWS = ("windows", "x86_64", "x86_64-pc-windows-msvc")
-BY_NAME = [
+# A part of a list's name, and the GPU and platform that such a list is for. The first match counts.
+TARGETS_BY_NAME = [
     ("macos_arm64", "m2", ("macos", "arm64", "aarch64-apple-darwin")),
     ("macos", "cpu", ("macos", "x86_64", "x86_64-apple-darwin")),
     ("rocm", "RX 7900 XTX", LINUX),
@@ -34,6 +35,7 @@ BY_NAME = [
 
 
 def lists_in(trainer: Path) -> list[str]:
+    """Return the names of the trainer's requirement lists, with pyproject.toml if it has dependencies."""
     names = sorted(path.name for path in trainer.glob("*requirements*.txt"))
     project = trainer / "pyproject.toml"
     has_dependencies = project.is_file() and "\ndependencies" in project.read_text("utf-8", "replace")
@@ -41,8 +43,8 @@ def lists_in(trainer: Path) -> list[str]:
 
 
 def lock(folder: Path, name: str, options: list[str]) -> tuple[str, str, str]:
-    """What came of it, the details, and the Python."""
-    _, gpu, (os, arch, _) = next(row for row in BY_NAME if row[0] in name)
+    """Lock one list. Return the outcome in a word or two, its details, and the Python of the lock if any."""
+    _, gpu, (os, arch, _) = next(row for row in TARGETS_BY_NAME if row[0] in name)
     target = ["--gpu", gpu, "--os", os, "--arch", arch]
     command = [sys.executable, "-m", "lora_env", "lock", "--json", "-r", name, "-o", f"locks of {name}"]
     done = subprocess.run(
@@ -60,8 +62,9 @@ def lock(folder: Path, name: str, options: list[str]) -> tuple[str, str, str]:
     return outcome, f"{error['id']}: {error['message']}", ""
 
 
-def with_uv(folder: Path, name: str, python: str) -> str:
-    platform = next(row for row in BY_NAME if row[0] in name)[2][2]
+def uv_outcome(folder: Path, name: str, python: str) -> str:
+    """Return, in a few words, what `uv pip compile` does with the same list."""
+    platform = next(row for row in TARGETS_BY_NAME if row[0] in name)[2][2]
     target = ("--python-platform", platform, "--python-version", python or "3.11", "--python", sys.executable)
     done = uv.capture("pip", "compile", name, *target, cwd=folder, env={"UV_HTTP_RETRIES": "0"})
     if done.returncode == 0:
@@ -90,7 +93,7 @@ def main() -> int:
                 outcome, details, python = lock(folder, name, arguments.options)
                 outcomes[outcome] += 1
                 cells = [f"{trainer.name}/{name}", outcome, " ".join(details.split()).replace("|", "\\|")]
-                cells += [with_uv(folder, name, python)] if arguments.uv else []
+                cells += [uv_outcome(folder, name, python)] if arguments.uv else []
                 print(f"| {' | '.join(cells)} |", flush=True)
     print("\n" + ", ".join(f"{count} {outcome}" for outcome, count in outcomes.most_common()))
     return 1 if outcomes["CRASHED"] else 0

@@ -1,6 +1,9 @@
-"""A local index that answers as PyPI does, 50 ms late. It copies from the default index what it is asked for.
+"""A local package index that answers as PyPI does, with cache headers and metadata files, but 50 ms late.
 
-python slow_index.py FOLDER     prints its URL, and serves until its standard input closes
+    python slow_index.py FOLDER
+
+It prints its URL, and serves until its standard input closes. The first time that a page or a file is asked
+for, it is copied from the default index into FOLDER, so that later timings depend on no other server.
 """
 
 import gzip
@@ -27,6 +30,7 @@ UPSTREAM = Index(default_index_url, Http(), Cache(FOLDER))
 
 
 def fetch(path: str) -> bytes:
+    """Return the body to serve for a project's page, a file or a wheel's metadata, from the default index."""
     kind, project, *name = path.strip("/").split("/")
     if kind == "simple":
         url = f"{UPSTREAM.url}{project}/"
@@ -44,6 +48,8 @@ def fetch(path: str) -> bytes:
 
 
 class Handler(BaseHTTPRequestHandler):
+    """Answers each request from the copy in the folder, after the delay."""
+
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
@@ -74,7 +80,7 @@ class Server(ThreadingHTTPServer):
     request_queue_size = 256
 
     def handle_error(self, *arguments: object) -> None:
-        """A client that has its answer hangs up on what it asked for in advance."""
+        """Ignore broken connections: a resolver that has finished hangs up on the requests it made ahead."""
 
 
 if __name__ == "__main__":
