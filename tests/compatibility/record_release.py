@@ -314,11 +314,29 @@ def write_packages(release, index):
         index.wheel(name, "1.0")
         index.wheel(name, "2.0")
     # The linter, and what the recorded Windows wheels of torch and torchvision need.
-    for name in ("linter", "filelock", "fsspec", "jinja2", "networkx", "pillow", "sympy", "typing-extensions"):
+    for name in (
+        "linter",
+        "filelock",
+        "fsspec",
+        "jinja2",
+        "networkx",
+        "pillow",
+        "sympy",
+        "typing-extensions",
+    ):
         index.wheel(name, "99.0")
     index.wheel("setuptools", "80.0.0")
     # The rest of the default preset.
-    for name in "diffusers transformers peft safetensors datasets ftfy sentencepiece tensorboard".split():
+    for name in [
+        "diffusers",
+        "transformers",
+        "peft",
+        "safetensors",
+        "datasets",
+        "ftfy",
+        "sentencepiece",
+        "tensorboard",
+    ]:
         index.wheel(name, "99.0")
     index.sdist("built", "1.0", ["brush"])
     for name, folder in (("private", "private"), ("linked", "links"), ("onefile", "files")):
@@ -355,9 +373,13 @@ def make_whole(folder):
 def keep_venv(project):
     """Reduce the venv to lora-env's own files and the locked packages, in `venv/`."""
     site, kept = project.venv.site_packages, project.root / "venv"
-    shutil.copytree(site, kept / "site-packages", ignore=shutil.ignore_patterns("pip*", "_virtualenv*", "*cache*"))
+    shutil.copytree(
+        site, kept / "site-packages", ignore=shutil.ignore_patterns("pip*", "_virtualenv*", "*cache*")
+    )
     shutil.copy(project.venv.path / "lora-env.json", kept)
-    stamp = json.dumps(json.loads((project.venv.path / "lora-env-stamp.json").read_bytes()), ensure_ascii=False)
+    stamp = json.dumps(
+        json.loads((project.venv.path / "lora-env-stamp.json").read_bytes()), ensure_ascii=False
+    )
     checkout = Path(os.environ["RELEASE_PYTHON"]).parents[2]
     for path, word in ((project.root, "<project>"), (checkout, "<checkout>"), (sys.base_prefix, "<python>")):
         stamp = stamp.replace(str(path), word)

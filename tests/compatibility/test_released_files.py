@@ -199,4 +199,6 @@ def test_each_command_still_has_its_exit_code_and_its_json_keys(old, folder):
 @pytest.mark.parametrize("release", RELEASES, ids=lambda path: path.name)
 def test_every_command_flag_and_api_signature_still_exists(release):
     facts = set(interface.facts())
-    assert [line for line in (release / "interface.txt").read_text("utf-8").splitlines() if line not in facts] == []
+    assert [
+        line for line in (release / "interface.txt").read_text("utf-8").splitlines() if line not in facts
+    ] == []

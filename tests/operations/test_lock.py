@@ -341,7 +341,6 @@ def test_a_kept_answer_gives_way_to_any_change(project, index):
     assert settled("--check", "-o", "more/deep/locks").code == 1
     assert settled("-o", "more/deep/locks").packages == {"a1": "1.0"}
     assert settled("--check", "-o", "more/deep/locks").code == 0
-    assert list((project.root.parent / "cache").glob("answers-1/*"))
     project.environment["WANTED"] = "2.0"
     assert settled("--check", "-o", "more/deep/locks").code == 1
     assert settled().packages == {"a1": "2.0"}

@@ -11,8 +11,8 @@ from resolvelib import BaseReporter, ResolutionImpossible
 
 from lora_env.resolve.solver import resolvelib_patch, solve
 from lora_env.resolve.solver.backjumping import find_missed_solution, prove_unsatisfiable
-from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.requirement import SolverRequirement, requirements_for
 from lora_env.resolve.solver.resolvelib_patch import HistoryLost, PatchedResolution
 

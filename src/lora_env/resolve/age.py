@@ -71,7 +71,9 @@ def advice(
     asked: Mapping[str, RootRequirement], finder: Finder, direct: Collection[str]
 ) -> Iterator[Finding]:
     """From the libraries' pins alone, whose pages have been read already."""
-    libraries = {name: requested for name, requested in asked.items() if not finder.judge.matrix.governs(name)}
+    libraries = {
+        name: requested for name, requested in asked.items() if not finder.judge.matrix.governs(name)
+    }
     pins, long_ago = [], (date.today() - _OLD).isoformat()
     try:
         for pin in dated_pins(libraries, finder, direct) if len(libraries) >= _FEWEST_PINS else ():

@@ -191,7 +191,9 @@ def _plans(problem: TargetProblem, ranking: Ranking, given: Steps) -> list[_Plan
     for choice in ranking.fitting():
         if not choice.stack or (steps := _steps_to(judge, choice.torch, asked)) is None:
             continue
-        staying = [name for name, requested in asked.items() if requested.required and steps.get(name) != Step.DROP]
+        staying = [
+            name for name, requested in asked.items() if requested.required and steps.get(name) != Step.DROP
+        ]
         drops = sum(step == Step.DROP for step in steps.values())
         size = (
             drops if judge.target.backend == "cuda" else 0,

@@ -62,7 +62,9 @@ def binds(constraint: MatrixConstraint, asked: Mapping[str, RootRequirement]) ->
     if constraint.beside and not (constraint.beside in asked and asked[constraint.beside].required):
         return False
     requested = asked.get(constraint.requirement.name)
-    return not (constraint.partial and requested and disjoint(requested.specifier, constraint.requirement.specifier))
+    return not (
+        constraint.partial and requested and disjoint(requested.specifier, constraint.requirement.specifier)
+    )
 
 
 def all_of(specifiers: Iterable[SpecifierSet]) -> SpecifierSet:

@@ -105,7 +105,10 @@ class Search:
         return self._ruled_out[torch]
 
     def _unlabelled(self) -> dict[str, RootRequirement]:
-        return {name: requested.unlabelled() if self._in_stack(name) else requested for name, requested in self._asked.items()}
+        return {
+            name: requested.unlabelled() if self._in_stack(name) else requested
+            for name, requested in self._asked.items()
+        }
 
     def _context(self, choice: TorchCandidate, failures: dict[TorchCandidate, Conflict]) -> Iterator[str]:
         """Why another index was needed. The choice itself never depends on which hosts answer."""

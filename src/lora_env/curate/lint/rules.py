@@ -33,7 +33,7 @@ def _check_rule(place: Place, rule: Rule) -> Iterator[Fault]:
     yield from single_values.check_finding_id(place, "finding", rule.finding)
     for key, group in (("when", (rule.when,)), ("needs", rule.needs), ("adds", rule.adds)):
         for requirement in group:
-            if single_values.admits_nothing(each.specifier):
+            if single_values.admits_nothing(requirement.specifier):
                 yield place.fault(
                     CONTRADICTION,
                     key,
@@ -98,7 +98,7 @@ def _check_pair(first: Entry, place: Place, rule: Rule) -> Iterator[Fault]:
     for key, own, theirs in (("needs", rule.needs, other.needs), ("adds", rule.adds, other.adds)):
         for requirement, other_requirement in itertools.product(own, (*other.needs, *other.adds)):
             if requirement.name == other_requirement.name and disjoint(
-                each.specifier, other_requirement.specifier
+                requirement.specifier, other_requirement.specifier
             ):
                 problem = f"holds {requirement}, and {other_name} asks for {other_requirement} for the same releases"
                 fix = "Narrow one rule's conditions; if no version works, say `broken = true`."

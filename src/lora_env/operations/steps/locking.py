@@ -86,7 +86,7 @@ def resolve_jobs(
         return folder.locks[path] if path else None
 
     # Targets that use the same index are locked together, so that they share requests and versions.
-    by_index: dict[str, dict[int, TargetRequest]] = {}
+    by_index: dict[str | None, dict[int, TargetRequest]] = {}
     for number, job in enumerate(jobs):
         by_index.setdefault(job.inputs.wanted.index_url, {})[number] = TargetRequest(
             inputs=job.inputs,

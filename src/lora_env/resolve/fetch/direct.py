@@ -86,9 +86,15 @@ class DirectReader(Struct, frozen=True):
         for text in (text for text in direct.metadata.requires if "@" in text and not direct.line.no_deps):
             try:
                 requirement = Requirement(text)
-                is_needed = any(applies(requirement.marker, self.target, e) for e in ("", *direct.line.extras))
+                is_needed = any(
+                    applies(requirement.marker, self.target, e) for e in ("", *direct.line.extras)
+                )
                 # A project from the network may not name files on this machine.
-                if is_needed and requirement.url and (direct.line.folder or not requirement.url.startswith("file:")):
+                if (
+                    is_needed
+                    and requirement.url
+                    and (direct.line.folder or not requirement.url.startswith("file:"))
+                ):
                     line = parse_line(f"{requirement.name} @ {requirement.url}", origin, self.root, self.root)
                     lines.append(replace(line, constraint=True, extras=frozenset(requirement.extras)))
             except (InvalidRequirement, Unreadable):

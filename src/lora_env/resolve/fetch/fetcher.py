@@ -42,8 +42,7 @@ class Fetcher:
         self._workers.close()
 
     def prefetch(self, work: Callable[[], object]) -> None:
-        """Run `work` in the background. If it fails, the caller that later needs its answer gets the error.
-        """
+        """Run `work` in the background. If it fails, the caller that later needs its answer gets the error."""
         self._workers.submit(work)
 
     def releases(self, source: str, name: str) -> list[Release]:
@@ -71,7 +70,9 @@ class Fetcher:
         if source == PYPI or ":" in source or name not in self.matrix.built_packages:
             return index.releases(name, source)
         parent_path = urlsplit(urljoin(index.url, "..")).path
-        own_files = (f for f in index.files(name) if "+" in f.name or urlsplit(urljoin(f.url, ".")).path != parent_path)
+        own_files = (
+            f for f in index.files(name) if "+" in f.name or urlsplit(urljoin(f.url, ".")).path != parent_path
+        )
         return releases_of(name, own_files, source)
 
     def offered(self, sources: Sequence[str], name: str, fallback: str | None) -> list[Release]:
@@ -83,7 +84,11 @@ class Fetcher:
         per_index = (self.releases(source, name) for source in (*indexes, fallback) if source)
         from_index = next(filter(None, per_index), [])
         linked = [release for s in sources if s.startswith("links:") for release in self.releases(s, name)]
-        return sorted([*linked, *from_index], key=lambda release: release.version, reverse=True) if linked else from_index
+        return (
+            sorted([*linked, *from_index], key=lambda release: release.version, reverse=True)
+            if linked
+            else from_index
+        )
 
     def recorded(self, source: str, name: str, platform: str) -> list[Release]:
         """Return the releases that the matrix records for an index, so that no request to it is needed."""

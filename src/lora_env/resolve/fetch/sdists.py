@@ -60,7 +60,9 @@ class SourceReader:
         """
         with self._lock_for(repository):
             commit = self._commits.get((repository, revision), revision)
-            cached = COMMIT.fullmatch(commit) and self.sources.cache.get("commits-1", f"{commit}:{subdirectory}")
+            cached = COMMIT.fullmatch(commit) and self.sources.cache.get(
+                "commits-1", f"{commit}:{subdirectory}"
+            )
             if not cached:
                 self.announce(f"Fetching {repository}")
                 folder = self._temporary_folder() / "source"
@@ -81,10 +83,13 @@ class SourceReader:
             *self._read_cached("gpu-sdists-2", source, file, subdirectory, source_trees.gpu_evidence)
         )
 
-    def of_sdist(self, source: str, file: File, subdirectory: str = "", *, with_torch: bool = False) -> Metadata:
+    def of_sdist(
+        self, source: str, file: File, subdirectory: str = "", *, with_torch: bool = False
+    ) -> Metadata:
         """Return an sdist's metadata. One that builds against torch is never built, since torch is not
         there.
         """
+
         def read(folder: Path) -> dict[str, Any]:
             if with_torch:
                 return asdict(source_trees.without_building(folder))
@@ -144,7 +149,9 @@ class SourceReader:
 def _project_in(folder: Path, subdirectory: str) -> Path:
     """Return the project's folder, or raise `BuildFailed` if it has no build files."""
     if not any((folder / subdirectory / name).is_file() for name in ("pyproject.toml", "setup.py")):
-        raise BuildFailed(f"it has no pyproject.toml or setup.py{f' in {subdirectory}' if subdirectory else ''}")
+        raise BuildFailed(
+            f"it has no pyproject.toml or setup.py{f' in {subdirectory}' if subdirectory else ''}"
+        )
     return folder / subdirectory
 
 

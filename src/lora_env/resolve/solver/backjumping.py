@@ -13,9 +13,9 @@ from collections.abc import Iterator
 
 from resolvelib.structs import RequirementInformation
 
-from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.conflicts import Cause
 from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.requirement import SolverRequirement
 from lora_env.values import Struct, field
 
@@ -84,7 +84,9 @@ class _Search:
 
     def _add(self, needs: list[SolverRequirement], parent: Candidate | None) -> None:
         for requirement in needs:
-            self._needs[name := self._provider.identify(requirement)].append(RequirementInformation(requirement, parent))
+            self._needs[name := self._provider.identify(requirement)].append(
+                RequirementInformation(requirement, parent)
+            )
             self._preferences.pop(name, None)
 
     def _unpin(self, name: str) -> None:

@@ -3,29 +3,27 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from lora_env import finding_ids
-from lora_env.distributions.metadata import Metadata, allows_python
-from lora_env.finding_ids import FindingId
+from lora_env.distributions.metadata import Metadata
 from lora_env.findings import Finding
-from lora_env.index.pages import File
 from lora_env.index.releases import Release
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.flavours import flavour_in, flavour_of_index, labelled, public
 from lora_env.matrix.judge import Judge
 from lora_env.matrix.stacks import PYPI
-from lora_env.platforms import newer_glibc_ranks, tag_ranks
+from lora_env.platforms import tag_ranks
 from lora_env.project.inputs import Inputs
-from lora_env.resolve.fetch.direct import DirectPackage
 from lora_env.resolve.fetch.fetcher import Fetcher
-from lora_env.resolve.root_requirements import RootRequirement, all_of, pin_of
-from lora_env.resolve.stacks.torch_candidate import TorchCandidate
+from lora_env.resolve.root_requirements import RootRequirement, all_of
 from lora_env.resolve.solver.release_files import PORTABLE, Candidate, FileChooser, is_kept
+from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct, field
+
 
 class Finder(Struct, frozen=True, kw_only=True):
     judge: Judge
@@ -78,7 +76,9 @@ class Finder(Struct, frozen=True, kw_only=True):
         for version, release in self._in_order(name, specifier):
             if self.is_late(release) and not (any_age or self.judge.matrix.governs(name)):
                 message = f"{name} {version} is of {release.uploaded[:10]}, after {self.cutoff[:10]}"
-                yield Finding(finding_ids.TOO_NEW, "error", (name,), message, "Give --exclude-newer a later date.")
+                yield Finding(
+                    finding_ids.TOO_NEW, "error", (name,), message, "Give --exclude-newer a later date."
+                )
             else:
                 yield self._objection(name, version) or files.choose(name, version, release, specifier)
 
@@ -162,7 +162,9 @@ class Finder(Struct, frozen=True, kw_only=True):
         if is_unusual and (wanted.sources or wanted.no_index):
             return self._as_built(name, self.fetcher.offered(wanted.sources, name, None))
         recorded = self._as_built(name, self.fetcher.recorded(source, name, target.platform))
-        if any(requested.admits(v) and r.wheels_for(ranks) and not self._objection(name, v) for v, r in recorded):
+        if any(
+            requested.admits(v) and r.wheels_for(ranks) and not self._objection(name, v) for v, r in recorded
+        ):
             return recorded
         found = self._as_built(name, self.fetcher.releases(source, name))
         if wanted.sources and not any(requested.admits(v) and r.wheels_for(ranks) for v, r in found):
@@ -181,4 +183,3 @@ class Finder(Struct, frozen=True, kw_only=True):
 
     def _objection(self, name: str, version: Version) -> Finding | None:
         return self.choice.objection(name, version) if self.choice else None
-

@@ -11,8 +11,8 @@ from lora_env.findings import Finding
 from lora_env.matrix.judge import TORCH
 from lora_env.project.lines import Line
 from lora_env.resolve.root_requirements import RootRequirement, disjoint
-from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.requirement import SolverRequirement
 from lora_env.resolve.stacks.refusals import UnknownPackage
 from lora_env.values import Struct
@@ -48,7 +48,12 @@ def explain(provider: Provider, causes: Iterable[Cause]) -> Conflict:
             name = "" if asked.get(name, RootRequirement()).required else provider.reached_from.get(name, "")
     torch_bound = SpecifierSet()
     for requirement, parent in by_name.get(TORCH, ()):
-        if parent and (requested := asked.get(parent.name)) and requested.required and (requested.pin or parent.direct):
+        if (
+            parent
+            and (requested := asked.get(parent.name))
+            and requested.required
+            and (requested.pin or parent.direct)
+        ):
             torch_bound &= requirement.specifier
     return Conflict(
         findings, [line for name in names for line in asked.get(name, RootRequirement()).lines], torch_bound
@@ -69,7 +74,9 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
     lines = finder.asked.get(name, RootRequirement()).lines
     specs = [f"{line.origin} asks for {line.text}" for line in lines]
     specs += [
-        f"{parent.name} {parent.version} needs {name}{requirement.specifier}" for requirement, parent in causes if parent
+        f"{parent.name} {parent.version} needs {name}{requirement.specifier}"
+        for requirement, parent in causes
+        if parent
     ]
     told = "; ".join(list(dict.fromkeys(specs))[:_MOST_SHOWN])
     packages = (name, *(parent for parent in newest if parent and parent != name))
@@ -85,7 +92,14 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
             reason = next((r for r in reasons if r.id != finding_ids.TORCH_MISMATCH), reason)
         packages = tuple(dict.fromkeys((*reason.packages, *packages)))
         return Finding(reason.id, "error", packages, f"{reason.message} ({told})", reason.fix)
-    if constraint := next((requirement.constraint for requirement, _ in causes if requirement.constraint and requirement.specifier), None):
+    if constraint := next(
+        (
+            requirement.constraint
+            for requirement, _ in causes
+            if requirement.constraint and requirement.specifier
+        ),
+        None,
+    ):
         return constraint.finding(
             f"no such {name} suits all" + (f" ({told})" if len(newest) > 1 or lines else "")
         )

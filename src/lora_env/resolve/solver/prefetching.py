@@ -3,33 +3,17 @@
 from __future__ import annotations
 
 import itertools
-import math
-from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection
 from functools import partial
-from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
-from packaging.version import Version
-from resolvelib import AbstractProvider, ResolutionTooDeep
 
-from lora_env import finding_ids
-from lora_env.distributions.metadata import Metadata, allows_python
-from lora_env.distributions.source_trees import BuildFailed
-from lora_env.findings import Finding
-from lora_env.index.pages import File
-from lora_env.matrix.constraints import MatrixConstraint
-from lora_env.matrix.judge import TORCH
+from lora_env.distributions.metadata import Metadata
 from lora_env.matrix.stacks import PYPI
-from lora_env.resolve.fetch.direct import DirectPackage
-from lora_env.resolve.fetch.sdists import SourceReader
-from lora_env.resolve.root_requirements import ANY, all_of, binds, pin_of
+from lora_env.resolve.root_requirements import pin_of
 from lora_env.resolve.solver.candidates import Finder
 from lora_env.resolve.solver.release_files import Candidate
-from lora_env.resolve.solver.requires_dist import dependency_in
-from lora_env.values import Struct, replace
-from collections.abc import Collection
 from lora_env.resolve.solver.requirement import SolverRequirement
 
 
@@ -50,9 +34,16 @@ class Prefetcher:
     def prefetch_best(self, requirement: SolverRequirement) -> None:
         """Fetch what the resolver will probably ask for next. Only PyPI's wheels are read on a guess."""
         # A lower bound seldom changes which release is the best, and any other often does.
-        bounds = tuple(clause.version for clause in requirement.specifier if not clause.operator.startswith(">"))
+        bounds = tuple(
+            clause.version for clause in requirement.specifier if not clause.operator.startswith(">")
+        )
         key = (requirement.name, requirement.extra, *bounds)
-        if requirement.optional or requirement.veto or key in self._seen or requirement.name in self._direct_names:
+        if (
+            requirement.optional
+            or requirement.veto
+            or key in self._seen
+            or requirement.name in self._direct_names
+        ):
             return
         self._seen.add(key)
         self._finder.fetcher.prefetch(partial(self._guess, requirement))
@@ -77,13 +68,23 @@ class Prefetcher:
             finder.shared.get(name),
             name in finder.asked and str(finder.asked[name].specifier),
         )
-        key = name, requirement.extra, str(requirement.specifier), finder.judge.target.platform, finder.judge.target.python, torch, hints
+        key = (
+            name,
+            requirement.extra,
+            str(requirement.specifier),
+            finder.judge.target.platform,
+            finder.judge.target.python,
+            torch,
+            hints,
+        )
         return finder.fetcher.guesses.setdefault(key, mine := object()) is mine
 
     def _guess(self, requirement: SolverRequirement) -> None:
         if self._finder.source(requirement.name) != PYPI or not self._is_new_guess(requirement):
             return
-        best = next(self._finder.find(requirement.name, requirement.specifier, any_age=requirement.any_age), None)
+        best = next(
+            self._finder.find(requirement.name, requirement.specifier, any_age=requirement.any_age), None
+        )
         if best and best.file and best.file.name.endswith(".whl"):
             try:
                 needs = self._read_requirements(self._read_metadata(best), requirement.extra)

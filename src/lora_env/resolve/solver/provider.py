@@ -2,37 +2,31 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
-from typing import TYPE_CHECKING
 
 from packaging.requirements import InvalidRequirement
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 from resolvelib import AbstractProvider, ResolutionTooDeep
+from resolvelib.structs import RequirementInformation
 
 from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata, allows_python
 from lora_env.distributions.source_trees import BuildFailed
 from lora_env.findings import Finding
 from lora_env.index.pages import File
-from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.judge import TORCH
-from lora_env.matrix.stacks import PYPI
 from lora_env.resolve.fetch.direct import DirectPackage
 from lora_env.resolve.fetch.sdists import SourceReader
-from lora_env.resolve.root_requirements import ANY, all_of, binds, pin_of
+from lora_env.resolve.root_requirements import ANY, all_of, binds
 from lora_env.resolve.solver.candidates import Finder
-from lora_env.resolve.solver.release_files import COMPILED, Candidate, gpu_source_refusal
 from lora_env.resolve.solver.prefetching import Prefetcher
+from lora_env.resolve.solver.release_files import COMPILED, Candidate, gpu_source_refusal
 from lora_env.resolve.solver.requirement import SolverRequirement, requirements_for
 from lora_env.resolve.solver.requires_dist import dependency_in
-from lora_env.values import Struct, replace
-
-from resolvelib.structs import RequirementInformation
+from lora_env.values import replace
 
 TORCHVISION = "torchvision"
 _VETOED = "not "
@@ -201,7 +195,10 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
             if constraint.added or not (choice and name == TORCH):
                 outcome.append(
                     SolverRequirement(
-                        name=needed.name, specifier=needed.specifier, optional=not constraint.added, constraint=constraint
+                        name=needed.name,
+                        specifier=needed.specifier,
+                        optional=not constraint.added,
+                        constraint=constraint,
                     )
                 )
         if choice:
@@ -268,4 +265,3 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
                 is_overridden = name in asked and any(line.override for line in asked[name].lines)
                 needs += requirements_for(name, ANY if is_overridden else needed.specifier, needed.extras)
         return needs
-

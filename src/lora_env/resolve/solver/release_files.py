@@ -2,29 +2,27 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from lora_env import finding_ids
-from lora_env.distributions.metadata import Metadata, allows_python
+from lora_env.distributions.metadata import allows_python
 from lora_env.finding_ids import FindingId
 from lora_env.findings import Finding
 from lora_env.index.pages import File
 from lora_env.index.releases import Release
 from lora_env.lockfile.model import LockedPackage
-from lora_env.matrix.flavours import flavour_in, flavour_of_index, labelled, public
+from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import Judge
 from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import newer_glibc_ranks, tag_ranks
 from lora_env.project.inputs import Inputs
 from lora_env.resolve.fetch.direct import DirectPackage
 from lora_env.resolve.fetch.fetcher import Fetcher
-from lora_env.resolve.root_requirements import RootRequirement, all_of, pin_of
-from lora_env.resolve.stacks.torch_candidate import TorchCandidate
-from lora_env.values import Struct, field
+from lora_env.resolve.root_requirements import RootRequirement, pin_of
+from lora_env.values import Struct
 
 PORTABLE, NEWER_GLIBC, COMPILED = range(3)
 """How much a file asks of the machine. An older release that asks less is preferred."""
@@ -102,7 +100,9 @@ class FileChooser(Struct, frozen=True):
     def _unusable(self, name: str, version: Version, file: File, specifier: SpecifierSet) -> Finding | None:
         if not allows_python(file.requires_python, self.judge.target.python):
             message = f"{name} {version} needs Python {file.requires_python}, not {self.judge.target.python}"
-            return _error(finding_ids.PYTHON_UNSUPPORTED, name, message, "Pass --python, or loosen the bound.")
+            return _error(
+                finding_ids.PYTHON_UNSUPPORTED, name, message, "Pass --python, or loosen the bound."
+            )
         if file.yanked is not None and not (pin_of(specifier) or is_kept(self.kept, name, version)):
             return _error(
                 finding_ids.YANKED,

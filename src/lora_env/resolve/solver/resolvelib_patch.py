@@ -12,8 +12,8 @@ from resolvelib import BaseReporter
 from resolvelib.resolvers import Criterion, Resolution
 from resolvelib.structs import RequirementInformation
 
-from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.requirement import SolverRequirement
 
 PackageCriterion = Criterion[SolverRequirement, Candidate]

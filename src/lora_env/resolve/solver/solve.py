@@ -18,9 +18,9 @@ from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.root_requirements import ADDED, ASKED, RootRequirement, quoted
 from lora_env.resolve.solver.backjumping import find_missed_solution, prove_unsatisfiable
 from lora_env.resolve.solver.candidates import Finder
-from lora_env.resolve.solver.release_files import COMPILED, NEWER_GLIBC, Candidate
 from lora_env.resolve.solver.conflicts import Cause, Conflict, explain
 from lora_env.resolve.solver.provider import Provider
+from lora_env.resolve.solver.release_files import COMPILED, NEWER_GLIBC, Candidate
 from lora_env.resolve.solver.requirement import SolverRequirement, requirements_for
 from lora_env.resolve.solver.resolvelib_patch import HistoryLost, PatchedResolution
 from lora_env.resolve.stacks.refusals import Unsatisfied
@@ -240,7 +240,9 @@ def _reachable(provider: Provider, roots: list[SolverRequirement], pins: Mapping
         if requirement.optional:
             continue
         if parent != requirement.name:
-            solution.needed_by.setdefault(requirement.name, set()).add(ADDED if requirement.implied else parent)
+            solution.needed_by.setdefault(requirement.name, set()).add(
+                ADDED if requirement.implied else parent
+            )
         if (identifier := provider.identify(requirement)) not in seen:
             seen.add(identifier)
             candidate = pins[identifier]

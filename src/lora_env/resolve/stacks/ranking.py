@@ -80,10 +80,14 @@ class Ranking:
             if (build := builds.get(judge.target.platform)) and self.flavour in (None, build.flavour)
         ]
         torches = [
-            torch for torch in dict.fromkeys((*stacks, *map(self.for_backend, others))) if requested.admits(torch)
+            torch
+            for torch in dict.fromkeys((*stacks, *map(self.for_backend, others)))
+            if requested.admits(torch)
         ]
         return torches or (
-            [self.for_backend(labelled(requested.pin, self.flavour), keep_label=True)] if requested.pin else []
+            [self.for_backend(labelled(requested.pin, self.flavour), keep_label=True)]
+            if requested.pin
+            else []
         )
 
     def for_backend(self, torch: Version, *, keep_label: bool = False) -> Version:
@@ -105,7 +109,9 @@ class Ranking:
 
         This is lazy, so that no more wheel records are read than the caller needs.
         """
-        ranked = sorted(candidates, key=lambda candidate: (self._tier(candidate), self._rank(candidate)), reverse=True)
+        ranked = sorted(
+            candidates, key=lambda candidate: (self._tier(candidate), self._rank(candidate)), reverse=True
+        )
         for _, tier in itertools.groupby(ranked, self._tier):
             needing_index = []
             for candidate in filter(is_wanted, tier):
@@ -117,7 +123,9 @@ class Ranking:
 
     def fitting(self, candidates: Iterable[TorchCandidate] | None = None) -> Iterator[TorchCandidate]:
         """Yield the candidates that have no errors, best first."""
-        return self.in_order(self.unranked if candidates is None else candidates, lambda candidate: not candidate.errors)
+        return self.in_order(
+            self.unranked if candidates is None else candidates, lambda candidate: not candidate.errors
+        )
 
     def _tier(self, candidate: TorchCandidate) -> tuple[bool, ...]:
         """Return the sort key that counts for more than whether a candidate's wheels are known."""

@@ -72,7 +72,9 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
 
 def refusal(ranking: Ranking, findings: list[Finding], lines: list[Line] | None = None) -> Refusal:
     names = [
-        name for name, requested in ranking.asked.items() if requested.lines and any(name in f.packages for f in findings)
+        name
+        for name, requested in ranking.asked.items()
+        if requested.lines and any(name in f.packages for f in findings)
     ]
     lines = lines or [line for name in names for line in ranking.asked[name].lines]
     details: list[str] = []
@@ -103,7 +105,9 @@ def _changes(
 
     def freeing(names: list[str], dropped: str = "") -> dict[str, RootRequirement]:
         return {
-            name: RootRequirement(extras=requested.extras, required=requested.required) if name in names else requested
+            name: RootRequirement(extras=requested.extras, required=requested.required)
+            if name in names
+            else requested
             for name, requested in asked.items()
             if name != dropped
         }

@@ -107,7 +107,9 @@ class TorchCandidate:
         if errors := errors_in(self.judge.about(name, version, self.torch)):
             return errors[0]
         for constraint in self.constraints:
-            if constraint.requirement.name == name and not constraint.requirement.specifier.contains(version, True):
+            if constraint.requirement.name == name and not constraint.requirement.specifier.contains(
+                version, True
+            ):
                 return constraint.finding(f"{name} is {version}")
         is_asked = self.asked.get(name, RootRequirement()).required
         cell = self.cell(name) or (self.plugins.get(name) if is_asked else None)
@@ -153,7 +155,9 @@ class TorchCandidate:
         """The newest known version of an asked package that is right for this torch."""
         return next((v for v in self._admitted(name, self.asked[name]) if not self._faults(name, v)), None)
 
-    def _admitted(self, name: str, requested: RootRequirement, within: SpecifierSet = ANY) -> Iterator[Version]:
+    def _admitted(
+        self, name: str, requested: RootRequirement, within: SpecifierSet = ANY
+    ) -> Iterator[Version]:
         if pin := requested.pin:
             yield self.as_built(name, pin)
             return
