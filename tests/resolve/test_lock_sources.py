@@ -235,7 +235,7 @@ def test_a_login_is_not_sent_to_another_host(project, index):
         )
         url = server.url_for("/simple").replace("//", f"//me:{SECRET}@")
         result = lock_list(project, f"-i {url}\nours")
-    assert result.code == 3 and "401" in result.out and "credentials" in result.out
+    assert result.code == 3 and "401" in result.out and "needs a login" in result.out
 
 
 def test_a_proxy_is_used(project, index):

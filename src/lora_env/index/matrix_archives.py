@@ -17,7 +17,7 @@ from lora_env.errors import Refusal, UsageError
 from lora_env.files import cache_dir
 from lora_env.findings import Finding
 from lora_env.index.http import Http
-from lora_env.matrix.load import _PARTS
+from lora_env.matrix.load import MATRIX_PARTS
 
 if TYPE_CHECKING:
     import httpx
@@ -170,4 +170,4 @@ def _matrix_files(files: _Files) -> _Files:
 
 
 def _holds_a_matrix(names: set[str]) -> bool:
-    return not names.isdisjoint(_PARTS)
+    return not names.isdisjoint(MATRIX_PARTS)

@@ -29,7 +29,6 @@ MATRIX_PARTS = (
     *("catalog.toml", "zluda.toml"),
 )
 """The names at the top of a matrix folder. A folder needs at least one of them to count as a matrix."""
-_PARTS = MATRIX_PARTS
 
 
 class Matrix:
