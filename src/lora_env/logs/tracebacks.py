@@ -37,6 +37,8 @@ class LoggedException(Struct, frozen=True, kw_only=True):
     """The frames, outermost first, each as `path in function`."""
     chained: bool
     """This is true if Python says that the exception before this one led to it."""
+    wraps: bool
+    """This is true if it was raised `from` the exception before it, and so only passes that one on."""
 
 
 def _name_start(text: str, part: re.Match[str]) -> int | None:
@@ -61,7 +63,7 @@ def exceptions_in(text: str) -> list[LoggedException]:
     exceptions: list[LoggedException] = []
     frames: list[str] = []
     opening: int | None = None
-    latest, chained = 0, False
+    latest, link = 0, ""
     for part in _TRACEBACK_PART.finditer(text):
         word = part[0]
         is_exception = word.endswith((":", "Error")) and word != "Warning:" and not word.startswith(".")
@@ -81,12 +83,13 @@ def exceptions_in(text: str) -> list[LoggedException]:
                     opening=start if opening is None else opening,
                     last_frame=start if opening is None else latest,
                     frames=tuple(frames),
-                    chained=chained,
+                    chained=bool(link),
+                    wraps="direct" in link,
                 )
             )
-            frames, opening, chained = [], None, False
+            frames, opening, link = [], None, ""
         elif "above" in word and not word.startswith("."):
-            chained = True
+            link = word
         elif word == TRACEBACK or word.startswith("."):
             opening, latest = start if opening is None else opening, part.end()
             if word != TRACEBACK:
