@@ -6,12 +6,15 @@ imports stays loaded in a notebook's kernel. Only the standard library is used h
 
 from __future__ import annotations
 
+import importlib
 import json
 import os
 import re
 import subprocess
 import sys
+import sysconfig
 import tempfile
+import traceback
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,6 +30,8 @@ Option = Word | Sequence[Word] | int | bool | None
 
 @dataclass(frozen=True, repr=False)
 class Result:
+    """The outcome of one command: its exit code, its findings and its JSON output."""
+
     exit_code: int
     findings: tuple[Finding, ...]
     data: Mapping[str, Any]
@@ -44,12 +49,15 @@ class Result:
 
 
 class Failed(Exception):
+    """Raised when a command does not do what was asked. Its `result` holds the findings."""
+
     def __init__(self, result: Result) -> None:
         super().__init__(repr(result))
         self.result = result
 
 
 def _flags(options: Mapping[str, Option]) -> Iterator[str]:
+    """Yield the command-line flags for keyword arguments: `no_build=True` becomes `--no-build`."""
     for name, value in options.items():
         flag = f"--{name.replace('_', '-')}"
         if value is True:
@@ -64,7 +72,10 @@ def _flags(options: Mapping[str, Option]) -> Iterator[str]:
 def _run(
     command: str, words: Sequence[Word], options: Mapping[str, Option], cwd: Word | None, text: str = ""
 ) -> Result:
-    """Progress is relayed through `sys.stderr`, which is all that a notebook shows."""
+    """Run a command with `--json` in a child process, give it `text` as input, and return its result.
+
+    The child's progress is copied to `sys.stderr`, because a notebook does not show a child's own output.
+    """
     # Not `-m`, which would let a trainer's own build.py or packaging/ stand in for a library.
     start = (
         "import sys; sys.path[:] = filter(None, sys.path); import lora_env.__main__ as m; sys.exit(m.main())"
@@ -93,7 +104,7 @@ def _run(
                     print(line, end="", file=sys.stderr, flush=True)
             except KeyboardInterrupt:
                 process.terminate()
-                process.communicate()  # It undoes what it had begun.
+                process.communicate()  # Wait while the child undoes what it had begun.
                 raise
         answer.seek(0)
         try:
@@ -110,25 +121,24 @@ def _run(
     return Result(process.returncode, tuple(findings), data)
 
 
-def _unless(result: Result, *exit_codes: int) -> Result:
+def _expect_exit(result: Result, *exit_codes: int) -> Result:
+    """Return the result if it has one of these exit codes, and otherwise raise `Failed`."""
     if result.exit_code not in exit_codes:
         raise Failed(result)
     return result
 
 
 def lock(*packages: str, cwd: Word | None = None, **options: Option) -> Result:
-    """`lora-env lock`, as in `lock("diffusers", gpu="t4", reuse=True)`. Raises Failed on a refusal."""
-    return _unless(_run("lock", packages, options, cwd), 0)
+    """Run `lora-env lock`, as in `lock("diffusers", gpu="t4", reuse=True)`. A refusal raises `Failed`."""
+    return _expect_exit(_run("lock", packages, options, cwd), 0)
 
 
 def sync(lockfile: Word | None = None, *, cwd: Word | None = None, **options: Option) -> Result:
-    """`lora-env sync`, as in `sync(system=True)`. Raises Failed unless the lock is installed."""
+    """Run `lora-env sync`, as in `sync(system=True)`. Raise `Failed` unless the lock is installed."""
     loaded = set(sys.modules)
-    result = _unless(_run("sync", [lockfile] if lockfile else [], options, cwd), 0)
+    result = _expect_exit(_run("sync", [lockfile] if lockfile else [], options, cwd), 0)
     if not options.get("system") or options.get("dry_run"):
         return result
-    import importlib
-
     importlib.invalidate_caches()
     if not (stale := tuple(name for name in result.data["installed"] if loaded & _modules_of(name))):
         return result
@@ -139,7 +149,8 @@ def sync(lockfile: Word | None = None, *, cwd: Word | None = None, **options: Op
 
 
 def _modules_of(package: str) -> set[str]:
-    from importlib import metadata
+    """Return the names of the modules that an installed package provides."""
+    from importlib import metadata  # It is slow to load, and only a sync with `system=True` needs it.
 
     try:
         record = metadata.distribution(package).read_text("RECORD") or ""
@@ -151,22 +162,21 @@ def _modules_of(package: str) -> set[str]:
 
 
 def check(lockfile: Word | None = None, *, cwd: Word | None = None, **options: Option) -> Result:
-    """`lora-env check`, of the running Python unless another subject is named. Faults are its answer."""
-    if not (lockfile or options.get("venv") or options.get("freeze")):
-        import sysconfig
+    """Run `lora-env check` on the running Python, or on the lock, venv or package list that is named.
 
+    Faults in the environment do not raise `Failed`. They are the result's findings.
+    """
+    if not (lockfile or options.get("venv") or options.get("freeze")):
         options["venv"] = sys.prefix if sys.prefix != sys.base_prefix else Path(sysconfig.get_path("purelib"))
-    return _unless(_run("check", [lockfile] if lockfile else [], options, cwd), 0, 1)
+    return _expect_exit(_run("check", [lockfile] if lockfile else [], options, cwd), 0, 1)
 
 
 def explain(
     log: str | os.PathLike[str] | BaseException, *, cwd: Word | None = None, **options: Option
 ) -> Result:
-    """`lora-env explain`, of a log's text, a `Path` or an exception. The answer is `data["cause"]`."""
+    """Run `lora-env explain` on a log's text, a `Path` or an exception. The answer is `data["cause"]`."""
     if isinstance(log, BaseException):
-        import traceback
-
         log = "".join(traceback.format_exception(log))
     if isinstance(log, str):
-        return _unless(_run("explain", ["-"], options, cwd, log), 0)
-    return _unless(_run("explain", [log], options, cwd), 0)
+        return _expect_exit(_run("explain", ["-"], options, cwd, log), 0)
+    return _expect_exit(_run("explain", [log], options, cwd), 0)

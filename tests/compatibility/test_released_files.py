@@ -42,7 +42,7 @@ def old(project, index, folder):
 
 
 def lock_commands(folder):
-    """Return the `lock` commands that wrote the project's locks. A venv's lock is for the recording machine."""
+    """Return the commands that wrote the project's locks. A venv's lock is for the recording machine."""
     commands = [command for command in recorded(folder)["written_by"] if command[0] == "lock"]
     target = ["--os", "linux", "--arch", "x86_64", "--python", "3.11"] if (folder / "venv").is_dir() else []
     return [command + target for command in commands]

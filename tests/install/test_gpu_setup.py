@@ -107,7 +107,7 @@ class Bench:
 
     def sync(self, lock, *, gpu_is_here=True, venv=None):
         return VenvSync(
-            fit=LockMatch(Path("lock.toml"), lock, Judge(self.matrix, lock.target), [], gpu_is_here),
+            lock_match=LockMatch(Path("lock.toml"), lock, Judge(self.matrix, lock.target), [], gpu_is_here),
             venv=venv or self.venv,
             root=self.root,
             open_sources=lambda: Sources(self.matrix.catalog.indexes, mirrors={}, offline=False),

@@ -57,7 +57,7 @@ class SyncResult(Struct):
 class SyncBase(Struct, frozen=True, kw_only=True):
     """This base class of `VenvSync` and `SystemSync` holds the lock to install and the user's options."""
 
-    fit: LockMatch
+    lock_match: LockMatch
     """This is the lock to install, as judged against this machine."""
     root: Path
     """The lock's local paths are relative to this folder."""
@@ -74,9 +74,11 @@ class SyncBase(Struct, frozen=True, kw_only=True):
 
     def check_prerequisites(self, plan: Plan) -> GpuSetup:
         """Return the GPU's setup, or refuse if this machine lacks what the GPU or the plan's builds need."""
-        setup = gpu_setup(self.fit.lock, self.fit.judge, gpu_is_here=self.fit.gpu_is_here)
+        setup = gpu_setup(
+            self.lock_match.lock, self.lock_match.judge, gpu_is_here=self.lock_match.gpu_is_here
+        )
         obstacles = build_obstacles(
-            self.fit, plan.install, may_build=self.may_build, needs_git=not self.wheels
+            self.lock_match, plan.install, may_build=self.may_build, needs_git=not self.wheels
         )
         if errors := errors_in([*setup.findings, *obstacles]):
             raise Refusal(errors)
@@ -95,7 +97,7 @@ class SyncBase(Struct, frozen=True, kw_only=True):
 
         A lock may take packages from anywhere, and whoever installs it may not have read it.
         """
-        lock = self.fit.lock
+        lock = self.lock_match.lock
         names_by_address: dict[str, list[str]] = {}
         for package in () if self.wheels else plan.install:
             address = lock.inputs.index_url if package.source == PYPI else package.source.partition(":")[2]
@@ -107,23 +109,23 @@ class SyncBase(Struct, frozen=True, kw_only=True):
 
     def build_torch_extension(self, installer: Installer, package: LockedPackage) -> None:
         """Compile and install a package for both the lock's GPUs and the GPUs that the venv is for."""
-        gpus = (*self.fit.lock.target.gpus, *self.fit.judge.target.gpus)
-        build_extension(installer, package, self.fit.lock.builds, gpus)
+        gpus = (*self.lock_match.lock.target.gpus, *self.lock_match.judge.target.gpus)
+        build_extension(installer, package, self.lock_match.lock.builds, gpus)
 
     def run_import_test(
         self, python: Path, versions: Mapping[str, Version], result: SyncResult, scratch: Path
     ) -> bool:
         """Import the stack's packages in `python`, add the outcome to `result`, and return if all worked."""
-        catalog, imports = self.fit.judge.matrix.catalog, Imports()
+        catalog, imports = self.lock_match.judge.matrix.catalog, Imports()
         if modules := modules_of(versions, catalog):
             self.announce(f"Importing {', '.join(modules)}")
-            imports = try_imports(python, versions, self.fit.lock.target.backend, catalog, scratch)
-        if not self.fit.gpu_is_here and self.fit.lock.target.backend != "cpu":
+            imports = try_imports(python, versions, self.lock_match.lock.target.backend, catalog, scratch)
+        if not self.lock_match.gpu_is_here and self.lock_match.lock.target.backend != "cpu":
             imports.findings = list(map(_excuse_missing_driver, imports.findings))
         result.imported = imports.versions
         result.findings += imports.findings
-        if self.fit.gpu_is_here and imports.sees_gpu is False:
-            message = f"torch imports, but it does not see the {self.fit.judge.target.gpu_names}"
+        if self.lock_match.gpu_is_here and imports.sees_gpu is False:
+            message = f"torch imports, but it does not see the {self.lock_match.judge.target.gpu_names}"
             result.findings.append(
                 Finding(finding_ids.GPU_NOT_SEEN, "warning", ("torch",), message, "Check the GPU's driver.")
             )
@@ -134,7 +136,7 @@ class SyncBase(Struct, frozen=True, kw_only=True):
 
         The environment's state file keeps this, so that the next sync can tell what has changed.
         """
-        lock = self.fit.lock
+        lock = self.lock_match.lock
         return {
             package.name: [
                 origin_of(package, lock, self.root),

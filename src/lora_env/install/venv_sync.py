@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 
 from lora_env import finding_ids
@@ -32,25 +31,22 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
     def preview(self) -> tuple[SyncResult, GpuSetup]:
         """Return what `run` would do, without writing or fetching anything."""
         self.venv.refuse_other_folder()
-        plan = make_plan(self.fit.lock, self.venv, self.root, exact=self.exact, reinstall=self.reinstall)
+        plan = make_plan(
+            self.lock_match.lock, self.venv, self.root, exact=self.exact, reinstall=self.reinstall
+        )
         setup = self.check_prerequisites(plan)
         changed = not (plan.is_empty and setup.is_installed_in(self.venv))
-        findings = [*setup.findings, *findings_about_added(plan.by_hand, self.fit)]
+        findings = [*setup.findings, *findings_about_added(plan.by_hand, self.lock_match)]
         return SyncResult(plan, changed, findings), setup
 
-    def run(
-        self,
-        reading: Callable[[], AbstractContextManager[None]] = nullcontext,
-        settled: Callable[[list[Finding]], None] = lambda findings: None,
-    ) -> SyncResult:
+    def run(self, settled: Callable[[list[Finding]], None] = lambda findings: None) -> SyncResult:
         """Bring the venv up to date, and test its imports unless they have passed before.
 
         If there is no error, `settled` is called with the findings that a repeated sync would report.
         The venv is still locked during that call, so no other sync can have changed it.
         """
         with staging.only_sync_of(self.venv, self.announce):
-            with reading():
-                result, setup = self.preview()
+            result, setup = self.preview()
             lasting_findings = list(result.findings)
             test_imports = self.import_test and setup.can_import
             if result.changed or (test_imports and not self.venv.state().imports_passed):
@@ -68,7 +64,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
 
         A venv whose imports fail is swapped in only if there is no working venv to lose.
         """
-        plan, lock = result.plan, self.fit.lock
+        plan, lock = result.plan, self.lock_match.lock
         self.announce_addresses(plan)
         with staging.staged(self.venv) as stage, self.open_installer(stage.python, scratch) as installer:
             if plan.fresh:
@@ -102,7 +98,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         """Unpack the locked ZLUDA release into the stage, and return any warning about its hash."""
         from lora_env.install.gpu import zluda_release  # It loads tarfile and zipfile, and few locks need it.
 
-        facts, local_copy = self.fit.judge.matrix.zluda, None
+        facts, local_copy = self.lock_match.judge.matrix.zluda, None
         if self.wheels:
             local_copy = self.wheels.zluda_path(locked)
             self.wheels.verify([local_copy])
@@ -127,7 +123,9 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
     def _install_packages(self, plan: Plan, installer: Installer) -> None:
         """Install pip, the locked packages, the extensions of torch and what the user added, in turn."""
         packages = [package for package in plan.install if not package.builds_with_torch]
-        pip_wheel = bundled_pip(installer.pip.python, self.fit.lock.target.python) if plan.add_pip else None
+        pip_wheel = (
+            bundled_pip(installer.pip.python, self.lock_match.lock.target.python) if plan.add_pip else None
+        )
         use_cache = plan.fresh and not self.reinstall
         from_cache = installer.fill_from_cache(packages, pip_wheel) if use_cache else set()
         if plan.add_pip and PIP not in from_cache:
@@ -148,7 +146,9 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
 
     def _test_and_save_state(self, venv: Venv, result: SyncResult, scratch: Path, test_imports: bool) -> bool:
         """Run the import test if asked, and write the venv's state file. Return False if an import failed."""
-        passed = test_imports and self.run_import_test(venv.python, self.fit.lock.builds, result, scratch)
+        passed = test_imports and self.run_import_test(
+            venv.python, self.lock_match.lock.builds, result, scratch
+        )
         previous = self.venv.state().packages
         # A package that a sync installed and that only a hand-added package still needs stays in the
         # state, so that it is removed once the hand-added package is gone.

@@ -89,7 +89,7 @@ def sync(request: SyncRequest, listener: SyncListener) -> SyncOutcome:
         listener.read_inputs(paths)
 
     common = SyncBase(
-        fit=match,
+        lock_match=match,
         root=workspace.root,
         open_sources=partial(workspace.open_sources, origin.index_url, origin.logins),
         announce=listener.progress,

@@ -92,7 +92,7 @@ class Planner:
             return [None]
         requirements = {name: RootRequirement(required=True) for name in roots}
         ranking = Ranking(diagnosis.judge, requirements)
-        releases = sorted({public(torch), *(public(candidate.torch) for candidate in ranking.choices)})
+        releases = sorted({public(torch), *(public(candidate.torch) for candidate in ranking.candidates)})
 
         def size_of_change(candidate: TorchCandidate) -> tuple[bool, bool, int, int]:
             kept = diagnosis.keepable(candidate)

@@ -44,8 +44,8 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
 
     def preview(self) -> tuple[SyncResult, GpuSetup]:
         """Return what `run` would do, without changing the environment."""
-        lock = self.fit.lock
-        preinstalled = Preinstalled(running_environment(), self.fit, self.root)
+        lock = self.lock_match.lock
+        preinstalled = Preinstalled(running_environment(), self.lock_match, self.root)
         if lock.target.python != host_python():
             message = f"the lock is for Python {lock.target.python}, and this is {host_python()}"
             fix = f"Lock with --python {host_python()}, or drop --system."
@@ -140,7 +140,10 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
                 self.build_torch_extension(installer.with_prefix(prefix), package)
                 change.replace([package.name], prefix)
             change.write(setup.hook)
-            versions = {**self.fit.lock.builds, **{package.name: package.build for package in plan.install}}
+            versions = {
+                **self.lock_match.lock.builds,
+                **{package.name: package.build for package in plan.install},
+            }
             if self.import_test and not self.run_import_test(python, versions, result, scratch):
                 advice = f"{python} is left as it was. --no-import-test installs anyway."
                 raise Refusal(result.findings, [advice])

@@ -1,4 +1,4 @@
-"""How old a list is, and the date that `--exclude-newer` sets."""
+"""Work out the date for `--exclude-newer`, and report on requirement lists that are old."""
 
 from __future__ import annotations
 
@@ -21,13 +21,17 @@ from lora_env.resolve.solver.candidates import Finder
 from lora_env.resolve.solver.solve import Solution
 
 _OLD = timedelta(days=548)
+"""A list counts as old if its newest pin is older than this, which is a year and a half."""
 _FEWEST_PINS = 3
 
 
 def dated_pins(
-    asked: Mapping[str, RootRequirement], finder: Finder, direct: Collection[str]
+    requirements: Mapping[str, RootRequirement], finder: Finder, direct: Collection[str]
 ) -> Iterator[tuple[str, str]]:
-    """Each pin's upload time and its words. A stack's index gives no times: PyPI's stand in."""
+    """Yield the upload time of each pinned release, with its name and version as text.
+
+    A stack's index gives no upload times, so PyPI's are used for the stack's packages.
+    """
 
     def releases(name: str) -> Iterable[Release]:
         if finder.judge.matrix.governs(name):
@@ -36,7 +40,7 @@ def dated_pins(
 
     pins = {
         name: public(pin)
-        for name, requested in asked.items()
+        for name, requested in requirements.items()
         if requested.required and (pin := requested.pin) and name not in direct
     }
     for name in pins:
@@ -49,6 +53,7 @@ def dated_pins(
 
 
 def automatic_cutoff(pins: list[tuple[str, str]]) -> tuple[str, Finding]:
+    """Return the cut-off for `--exclude-newer auto`, and a note on it. `pins` is sorted oldest first."""
     if not pins:
         raise UsageError(
             "--exclude-newer auto takes its date from the newest pin, and no pin has a date on this index",
@@ -60,7 +65,7 @@ def automatic_cutoff(pins: list[tuple[str, str]]) -> tuple[str, Finding]:
 
 
 def torch_of(cutoff: str, fetcher: Fetcher) -> Version | None:
-    """The newest release that there was then."""
+    """Return the newest torch that existed at the cut-off, or None if the index gives no upload times."""
     dated = [release for release in fetcher.releases(PYPI, TORCH) if release.uploaded]
     if not dated:
         return None
@@ -68,11 +73,14 @@ def torch_of(cutoff: str, fetcher: Fetcher) -> Version | None:
 
 
 def advice(
-    asked: Mapping[str, RootRequirement], finder: Finder, direct: Collection[str]
+    requirements: Mapping[str, RootRequirement], finder: Finder, direct: Collection[str]
 ) -> Iterator[Finding]:
-    """From the libraries' pins alone, whose pages have been read already."""
+    """Yield a note that suggests `--exclude-newer auto` if all the list's pins are old.
+
+    The stack's pins are not counted, since their dates could need further requests.
+    """
     libraries = {
-        name: requested for name, requested in asked.items() if not finder.judge.matrix.governs(name)
+        name: requested for name, requested in requirements.items() if not finder.judge.matrix.governs(name)
     }
     pins, long_ago = [], (date.today() - _OLD).isoformat()
     try:
@@ -92,7 +100,7 @@ def advice(
 
 
 def exceptions(solution: Solution) -> Iterator[Finding]:
-    """What the date could not hold back."""
+    """Yield findings on the packages that are newer than the cut-off, or whose age is unknown."""
     finder = solution.provider.finder
     releases = {name: one.release for name, one in sorted(solution.chosen.items()) if one.release}
     if late := [name for name, release in releases.items() if finder.is_late(release)]:

@@ -1,4 +1,4 @@
-"""Several targets locked together, with the same version of each ordinary package wherever they can."""
+"""Lock several targets together, with the same version of each ordinary package wherever possible."""
 
 from __future__ import annotations
 
@@ -17,10 +17,10 @@ _MOST_PASSES = 3
 
 
 def lock_together(locker: Locker, requests: Sequence[TargetRequest]) -> list[LockResult | LoraEnvError]:
-    """One target's failure is its result, and does not touch the others.
+    """Return each target's lock or error. One target's failure does not affect the others.
 
-    Each target first gets the newest that it can. Those that could have a newer version than
-    another then come down to the oldest, which is the one that most of them can share.
+    Each target first gets the newest versions that it can. Targets with a newer version than another are then
+    locked again towards the oldest, which is the version that most of them can share.
     """
     results = _attempt_all(locker, requests)
     shared: dict[str, Version] = {}
@@ -29,20 +29,21 @@ def lock_together(locker: Locker, requests: Sequence[TargetRequest]) -> list[Loc
         if oldest == shared:
             break
         shared = oldest
-        apart = {
+        differing = {
             number: result.lock.stack
             for number, result in enumerate(results)
             if isinstance(result, LockResult)
             and any(shared.get(p.name, p.version) != p.version for p in result.lock.packages)
         }
-        anew = _attempt_all(locker, [replace(requests[number], shared=shared) for number in apart])
-        for (number, stack), again in zip(apart.items(), anew, strict=True):
+        relocked = _attempt_all(locker, [replace(requests[number], shared=shared) for number in differing])
+        for (number, stack), again in zip(differing.items(), relocked, strict=True):
             if isinstance(again, LockResult) and again.lock.stack == stack:
                 results[number] = again
     return results
 
 
 def _attempt_all(locker: Locker, requests: Sequence[TargetRequest]) -> list[LockResult | LoraEnvError]:
+    """Lock the targets in parallel. This thread does any target that no worker has begun."""
     once = Once()
     attempts = [partial(once, n, partial(_attempt, locker, request)) for n, request in enumerate(requests)]
     for attempt in attempts[1:]:
@@ -58,6 +59,7 @@ def _attempt(locker: Locker, request: TargetRequest) -> LockResult | LoraEnvErro
 
 
 def _oldest(locker: Locker, results: Sequence[LockResult | LoraEnvError]) -> dict[str, Version]:
+    """Return the oldest locked version of each package that is neither in a stack nor a GPU library."""
     catalog = locker.matrix.catalog
     oldest: dict[str, Version] = {}
     for result in results:

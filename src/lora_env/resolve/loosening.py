@@ -1,4 +1,4 @@
-"""`--loosen`: the fewest changes to the user's lines that reach a known-good stack."""
+"""Implement `--loosen`: find the fewest changes to the user's lines that reach a known-good stack."""
 
 from __future__ import annotations
 
@@ -31,10 +31,14 @@ _STACKS_PER_ATTEMPT = 3
 
 
 class Step(IntEnum):
+    """A change that `--loosen` can make to one package's lines. A larger number is a larger change."""
+
     RELABEL = 1
-    """The same release, in another build."""
+    """Keep the pinned release, but allow another build of it."""
     MOVE = 2
+    """Allow any version."""
     DROP = 3
+    """Leave the package out."""
 
 
 Steps = Mapping[str, Step]
@@ -132,8 +136,9 @@ def _edits_to_avoid_index(problem: TargetProblem, plans: list[_Plan], adds_torch
 
 
 def _remedies(judge: Judge, refused: Unsatisfied) -> Iterator[tuple[str, Step]]:
+    """Yield the changes that might lift a refusal, at most one for each line that the refusal blames."""
     if any(finding.id == finding_ids.HASH_MISMATCH for finding in refused.findings):
-        return  # A file that is not the one that was vouched for is no matter of versions.
+        return  # A wrong hash may mean a tampered file, which another version must not hide.
     for line in refused.lines:
         if line.specifier and not (line.folder or line.git):
             yield line.name, Step.MOVE
@@ -142,7 +147,7 @@ def _remedies(judge: Judge, refused: Unsatisfied) -> Iterator[tuple[str, Step]]:
 
 
 def _may_drop(judge: Judge, name: str) -> bool:
-    """Only what exists for one kind of GPU, and which trainers therefore do without."""
+    """Return whether a package may be left out: it serves one kind of GPU, so trainers run without it."""
     package = judge.matrix.catalog.package(name)
     return package.is_gpu_library or package.column in (
         "xformers",
@@ -152,6 +157,7 @@ def _may_drop(judge: Judge, name: str) -> bool:
 
 
 def _applied(line: Line, step: Step | None) -> Line:
+    """Return the line with its bounds loosened by `step`. Its hashes, file and index no longer apply."""
     if step is None:
         return line
     pin = pin_of(line.specifier)
@@ -160,60 +166,71 @@ def _applied(line: Line, step: Step | None) -> Line:
     return replace(line, specifier=specifier, hashes=frozenset(), file="", source="")
 
 
-def _lines(lines: list[Line], steps: Steps) -> list[Line]:
+def _loosened_lines(lines: list[Line], steps: Steps) -> list[Line]:
     return [_applied(line, steps.get(line.name)) for line in lines if steps.get(line.name) != Step.DROP]
 
 
-def _centre(requested: RootRequirement) -> Version | None:
+def _anchor_version(requested: RootRequirement) -> Version | None:
+    """Return the version to stay close to when a requirement is freed: its pin, or its highest bound."""
     bounds = [Version(c.version.removesuffix(".*")) for c in requested.specifier if c.operator != "==="]
     return requested.pin or max(bounds, default=None)
 
 
 def _changed(problem: TargetProblem, plan: _Plan) -> TargetProblem:
-    asked, steps, stack = merge(problem.lines), plan.steps, plan.stack
+    """Return the problem with the plan's changes made, and with the plan's stack preferred."""
+    requirements, steps, stack = merge(problem.lines), plan.steps, plan.stack
     return replace(
         problem,
-        lines=_lines(problem.lines, steps),
+        lines=_loosened_lines(problem.lines, steps),
         flavour=problem.flavour if stack is None or stack.flavour == problem.flavour else None,
         keep=stack.id if stack else problem.keep,
         keep_reason=KeepReason.NEAREST,
         most_stacks=_STACKS_PER_ATTEMPT,
-        preferred_versions={name: centre for name in steps if (centre := _centre(asked[name]))},
+        preferred_versions={
+            name: anchor for name in steps if (anchor := _anchor_version(requirements[name]))
+        },
     )
 
 
 def _plans(problem: TargetProblem, ranking: Ranking, given: Steps) -> list[_Plan]:
-    """`given`, and what else the nearest stack asks for."""
-    judge, pinned = problem.judge, _centre(merge(problem.lines).get(TORCH, RootRequirement()))
-    asked = merge(_lines(problem.lines, given))
+    """Return a plan for each stack that the lines can be made to fit, the smallest change first.
+
+    Each plan holds the steps in `given`, plus those that its stack needs.
+    """
+    judge, pinned = problem.judge, _anchor_version(merge(problem.lines).get(TORCH, RootRequirement()))
+    requirements = merge(_loosened_lines(problem.lines, given))
     releases = sorted({stack.torch for stack in judge.stacks} | ({public(pinned)} if pinned else set()))
     plans = []
-    for choice in ranking.fitting():
-        if not choice.stack or (steps := _steps_to(judge, choice.torch, asked)) is None:
+    for candidate in ranking.fitting():
+        if not candidate.stack or (steps := _steps_to(judge, candidate.torch, requirements)) is None:
             continue
         staying = [
-            name for name, requested in asked.items() if requested.required and steps.get(name) != Step.DROP
+            name
+            for name, requested in requirements.items()
+            if requested.required and steps.get(name) != Step.DROP
         ]
         drops = sum(step == Step.DROP for step in steps.values())
         size = (
             drops if judge.target.backend == "cuda" else 0,
-            len(steps) + (problem.flavour not in (None, choice.flavour)),
-            choice.stack.id != problem.keep,
-            not ranking.wheels_known(choice, {TORCH, "torchvision", *staying}),
-            not ranking.serves_assumed_driver(choice),
+            len(steps) + (problem.flavour not in (None, candidate.flavour)),
+            candidate.stack.id != problem.keep,
+            not ranking.wheels_known(candidate, {TORCH, "torchvision", *staying}),
+            not ranking.serves_assumed_driver(candidate),
             drops,
-            abs(releases.index(choice.stack.torch) - releases.index(public(pinned))) if pinned else 0,
+            abs(releases.index(candidate.stack.torch) - releases.index(public(pinned))) if pinned else 0,
             sum(steps.values()),
         )
-        plans.append((size, _Plan({**given, **steps}, choice.stack)))
+        plans.append((size, _Plan({**given, **steps}, candidate.stack)))
     return [plan for _, plan in sorted(plans, key=lambda entry: entry[0])]
 
 
-def _steps_to(judge: Judge, torch: Version, asked: Mapping[str, RootRequirement]) -> dict[str, Step] | None:
-    """None if no change to the lines makes them fit this torch."""
+def _steps_to(
+    judge: Judge, torch: Version, requirements: Mapping[str, RootRequirement]
+) -> dict[str, Step] | None:
+    """Return the smallest step for each package that makes it fit this torch, or None if one cannot fit."""
     bounded = {constraint.requirement.name for constraint in judge.demands(TORCH, torch, torch)}
     steps = {}
-    for name, requested in asked.items():
+    for name, requested in requirements.items():
         if not (judge.matrix.governs(name) or name in judge.matrix.rules or name in bounded):
             continue
         for step in (None, Step.RELABEL, Step.MOVE):
@@ -234,7 +251,7 @@ def _steps_to(judge: Judge, torch: Version, asked: Mapping[str, RootRequirement]
 
 
 def moves(problem: TargetProblem, lock: Lock) -> Iterator[Finding]:
-    """Each line that the lock does not keep."""
+    """Yield a warning for each line of the user's that the loosened lock does not meet."""
     builds = {name: labelled(v, problem.judge.flavour(name, v)) for name, v in lock.builds.items()}
     for line in problem.lines:
         if not line.name or line.override or (line.constraint and line.name not in builds):

@@ -1,4 +1,4 @@
-"""What is asked of one target: the lines that apply to it, and the flavour that they name."""
+"""Narrow a requirement list to one target: the lines that apply there, and the flavour that they name."""
 
 from __future__ import annotations
 
@@ -29,44 +29,60 @@ class KeepReason(Enum):
 
 
 class TargetProblem(Struct, frozen=True, kw_only=True):
+    """What has to be resolved for one target: its lines, and the preferences that steer the search."""
+
     judge: Judge
     lines: list[Line]
     flavour: Flavour | None
+    """The flavour that the list asks for by naming one of PyTorch's indexes."""
     findings: list[Finding]
-    """What was set aside, and why."""
+    """Notes on the lines and the indexes that were set aside for this target."""
     keep: str | None = None
-    """The stack to prefer."""
+    """The id of the stack to prefer over newer ones."""
     keep_reason: KeepReason = KeepReason.LOCKED
     most_stacks: int | None = None
+    """The search gives up after this many stacks have failed. None means no limit."""
     preferred_versions: Mapping[str, Version] = field(default_factory=dict)
+    """For each pin that `--loosen` has freed, the version to stay close to."""
 
     def ranking(
         self,
-        asked: Mapping[str, RootRequirement],
+        requirements: Mapping[str, RootRequirement],
         *,
         adds_torchvision: bool,
         torch_at_cutoff: Version | None = None,
     ) -> Ranking:
+        """Rank the builds of torch for these requirements.
+
+        An existing lock's stack loses its preference if its torch is newer than `--exclude-newer` allows.
+        """
         if adds_torchvision:
-            asked = {
-                **asked,
-                "torchvision": replace(asked.get("torchvision", RootRequirement()), required=True),
+            requirements = {
+                **requirements,
+                "torchvision": replace(requirements.get("torchvision", RootRequirement()), required=True),
             }
-        is_late = torch_at_cutoff and any(
+        kept_is_too_new = torch_at_cutoff and any(
             stack.id == self.keep and stack.torch > torch_at_cutoff for stack in self.judge.stacks
         )
-        keep = None if is_late and self.keep_reason is KeepReason.LOCKED else self.keep
-        return Ranking(self.judge, asked, flavour=self.flavour, keep=keep, torch_at_cutoff=torch_at_cutoff)
+        keep = None if kept_is_too_new and self.keep_reason is KeepReason.LOCKED else self.keep
+        return Ranking(
+            self.judge, requirements, flavour=self.flavour, keep=keep, torch_at_cutoff=torch_at_cutoff
+        )
 
 
 def problem_for(judge: Judge, wanted: RequirementList) -> TargetProblem:
+    """Return the part of a requirement list that applies to the judge's target."""
     lines, findings = _leave_out(judge, [line for line in wanted.lines if applies(line.marker, judge.target)])
     flavour, unused = _flavour(judge, wanted)
     return TargetProblem(judge=judge, lines=lines, flavour=flavour, findings=[*findings, *unused])
 
 
 def _flavour(judge: Judge, wanted: RequirementList) -> tuple[Flavour | None, list[Finding]]:
-    """An index of another vendor's builds is only an offer. A pin such as `+cu121` is what insists."""
+    """Return the flavour that the list's index lines select, or None and a note on each unused index.
+
+    An index for another vendor's GPUs is passed over, so that a list written for CUDA also locks for ROCm. To
+    insist on a flavour, a list has to pin a label such as `+cu121`.
+    """
     target = judge.target
     backend = judge.matrix.catalog.backends[target.backend]
     named = {one.flavour: one.line for one in reversed(wanted.flavours) if applies(one.line.marker, target)}
@@ -75,7 +91,8 @@ def _flavour(judge: Judge, wanted: RequirementList) -> tuple[Flavour | None, lis
         for flavour in reversed(named)
         if flavour.family == backend.family and flavour.name in (backend.flavours or [flavour.name])
     ]
-    # On macOS the `cpu` index holds the only build. Elsewhere it is the drift that must be refused.
+    # On macOS the `cpu` index holds the only build. Elsewhere a list that names it gets CPU builds,
+    # which the judge then refuses for a GPU.
     usable = own or [flavour for flavour in named if flavour.family == "cpu" and target.os != "macos"]
     if len(usable) > 1:
         first, second = (f"{flavour} ({named[flavour].origin})" for flavour in usable[:2])
@@ -95,7 +112,10 @@ def _flavour(judge: Judge, wanted: RequirementList) -> tuple[Flavour | None, lis
 
 
 def _leave_out(judge: Judge, lines: list[Line]) -> tuple[list[Line], list[Finding]]:
-    """Drop a list's packages that no stack of the backend can carry, where the matrix says to."""
+    """Return the lines to keep, and a warning for each package that the backend has to do without.
+
+    A package is dropped only if every stack marks it `leave_out`, and never if the user typed its name.
+    """
     kept, findings = [], []
     for line in lines:
         column = judge.matrix.catalog.package(line.name).column

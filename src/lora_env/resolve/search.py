@@ -1,4 +1,4 @@
-"""Try the stacks in order until one of them carries the requirements."""
+"""Try the stacks in order of preference until the requirements resolve with one of them."""
 
 from __future__ import annotations
 
@@ -29,73 +29,84 @@ from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct
 
 Solve = Callable[[TorchCandidate | None, Mapping[str, RootRequirement]], Solution | Conflict]
+"""A function that resolves requirements around one build of torch, or around any torch if given None."""
 
 
 class StackSolution(Struct, frozen=True):
+    """A solution, and the reason for its choice of torch in words for the user."""
+
     solution: Solution
     why: str
 
 
 class Search:
+    """The search for the best build of torch with which the user's requirements can be resolved."""
+
     def __init__(
         self,
         ranking: Ranking,
-        asked: Mapping[str, RootRequirement],
+        requirements: Mapping[str, RootRequirement],
         solve: Solve,
         most_stacks: int | None = None,
     ) -> None:
         self._most_stacks = most_stacks
         self._ranking = ranking
         self._judge = ranking.judge
-        self._asked = asked
+        self._requirements = requirements
         self._solve = solve
-        self._free: Solution | Conflict | None = None
+        self._stackless: Solution | Conflict | None = None
         self._ruled_out: dict[Version, bool] = {}
 
     def run(self) -> StackSolution:
+        """Return the solution for the best stack that has one, or raise a refusal that names the cause."""
         try:
             return self._run()
         except Unsatisfied:
-            # Builds outside the matrix were only a last hope. What rules the stacks out is the cause.
-            stacks = [choice for choice in self._ranking.choices if choice.stack]
-            if stacks and all(one.errors for one in stacks) and needs_torch(self._judge, self._asked):
+            # If every stack has errors, report those. Builds outside the matrix were only a fallback.
+            stacks = [candidate for candidate in self._ranking.candidates if candidate.stack]
+            if stacks and all(one.errors for one in stacks) and needs_torch(self._judge, self._requirements):
                 raise no_fitting_torch(self._ranking, stacks_only=True) from None
             raise
 
     def _run(self) -> StackSolution:
+        """Try each fitting torch in turn, and stop early once a failure shows that no stack can help."""
         failures: dict[TorchCandidate, Conflict] = {}
         bound = SpecifierSet()
-        for choice in self._ranking.fitting():
+        for candidate in self._ranking.fitting():
             if len(failures) == self._most_stacks:
                 break
-            if not bound.contains(choice.torch, prereleases=True):
+            if not bound.contains(candidate.torch, prereleases=True):
                 continue
             if (
                 failures
-                and not self._ranking.wheels_known(choice)
-                and self._is_ruled_out(public(choice.torch))
+                and not self._ranking.wheels_known(candidate)
+                and self._is_ruled_out(public(candidate.torch))
             ):
                 continue
             try:
-                outcome = self._solve(choice, self._asked)
+                outcome = self._solve(candidate, self._requirements)
             except OutsideError as error:
-                error.details += tuple(self._context(choice, failures))
+                error.details += tuple(self._why_index_is_needed(candidate, failures))
                 raise
             if isinstance(outcome, Solution):
-                return self._found(outcome, choice)
-            failures[choice] = outcome
+                return self._found(outcome, candidate)
+            failures[candidate] = outcome
             bound &= outcome.torch_bound
-            free = self._without_stack()
-            if isinstance(free, Conflict) and not any(map(self._in_stack, free.packages)):
-                raise Unsatisfied(free.findings, free.lines)
-            if isinstance(free, Solution) and TORCH not in free.builds and self._is_clean(free):
-                return StackSolution(free, "")
-            if isinstance(free, Conflict) and free.findings == outcome.findings:
-                raise refusal(self._ranking, free.findings, free.lines)
+            stackless = self._without_stack()
+            if isinstance(stackless, Conflict) and not any(map(self._in_stack, stackless.packages)):
+                raise Unsatisfied(stackless.findings, stackless.lines)
+            if (
+                isinstance(stackless, Solution)
+                and TORCH not in stackless.builds
+                and self._is_clean(stackless)
+            ):
+                return StackSolution(stackless, "")
+            if isinstance(stackless, Conflict) and stackless.findings == outcome.findings:
+                raise refusal(self._ranking, stackless.findings, stackless.lines)
         return self._last_resort(failures)
 
     def _is_ruled_out(self, torch: Version) -> bool:
-        """Whether PyPI alone shows that other packages reject this release, whatever its flavour."""
+        """Return whether other packages reject this torch release in every flavour, asking only PyPI."""
         if torch not in self._ruled_out:
             pinned = RootRequirement(SpecifierSet(f"=={torch}"), required=True)
             outcome = self._solve(None, {**self._unlabelled(), TORCH: pinned})
@@ -105,15 +116,21 @@ class Search:
         return self._ruled_out[torch]
 
     def _unlabelled(self) -> dict[str, RootRequirement]:
+        """Return the requirements without labels such as `+cu121`, so that PyPI can meet them."""
         return {
             name: requested.unlabelled() if self._in_stack(name) else requested
-            for name, requested in self._asked.items()
+            for name, requested in self._requirements.items()
         }
 
-    def _context(self, choice: TorchCandidate, failures: dict[TorchCandidate, Conflict]) -> Iterator[str]:
-        """Why another index was needed. The choice itself never depends on which hosts answer."""
+    def _why_index_is_needed(
+        self, candidate: TorchCandidate, failures: dict[TorchCandidate, Conflict]
+    ) -> Iterator[str]:
+        """Yield the lines that explain why an index was needed, for the error when it does not answer.
+
+        The search does not move on to another stack, since a lock must not depend on which hosts answer.
+        """
         ranking = self._ranking
-        if ranking.wheels_known(choice):
+        if ranking.wheels_known(candidate):
             return
         for tried, conflict in list(failures.items())[:1]:
             yield f"torch {tried.torch} was tried first: {conflict.findings[0].message}"
@@ -127,59 +144,78 @@ class Search:
             yield f"torch {known[0].torch} needs no such request: pass --driver if yours is {driver}+."
 
     def _in_stack(self, name: str) -> bool:
+        """Return whether a package is torch or has a column in the matrix's stacks."""
         return name == TORCH or bool(self._judge.matrix.catalog.package(name).column)
 
     def _is_clean(self, solution: Solution) -> bool:
+        """Return whether the judge finds no error in a solution."""
         return not errors_in(self._judge.findings(solution.builds, whole=True))
 
-    def _found(self, solution: Solution, choice: TorchCandidate) -> StackSolution:
+    def _found(self, solution: Solution, candidate: TorchCandidate) -> StackSolution:
+        """Return a successful solution with its reason, or a stack-free solution if it needs no stack."""
         if any(map(self._in_stack, solution.builds)):
-            return StackSolution(solution, self._ranking.why(choice))
+            return StackSolution(solution, self._ranking.why(candidate))
         # Nothing brought torch, so its bounds should have had no say.
-        free = self._without_stack()
-        usable = isinstance(free, Solution) and TORCH not in free.builds and self._is_clean(free)
-        return StackSolution(free if usable and isinstance(free, Solution) else solution, "")
+        stackless = self._without_stack()
+        usable = (
+            isinstance(stackless, Solution) and TORCH not in stackless.builds and self._is_clean(stackless)
+        )
+        return StackSolution(stackless if usable and isinstance(stackless, Solution) else solution, "")
 
     def _without_stack(self) -> Solution | Conflict:
-        """With any torch from PyPI: it shows whether the stack is the obstacle, and which torch is wanted."""
-        if self._free is None:
-            self._free = self._solve(None, self._unlabelled())
-        return self._free
+        """Resolve once with any torch from PyPI, and remember the outcome.
+
+        The outcome shows whether the stack is the obstacle, and which torch the other packages want.
+        """
+        if self._stackless is None:
+            self._stackless = self._solve(None, self._unlabelled())
+        return self._stackless
 
     def _last_resort(self, failures: dict[TorchCandidate, Conflict]) -> StackSolution:
-        """No stack carries the requirements. Accept what the judge does, or say what it finds."""
-        free, ranking = self._without_stack(), self._ranking
+        """Try the torch that the other packages want, after every ranked build has failed.
+
+        Versions outside the stack's cells are allowed here. If the judge finds an error, that is the refusal.
+        """
+        stackless, ranking = self._without_stack(), self._ranking
         self._refuse_silent_index(failures)
-        if isinstance(free, Conflict):
-            if not failures and ranking.choices and any(map(self._in_stack, free.packages)):
+        if isinstance(stackless, Conflict):
+            if not failures and ranking.candidates and any(map(self._in_stack, stackless.packages)):
                 raise no_fitting_torch(ranking)
-            conflict = next(iter(failures.values()), free)
+            conflict = next(iter(failures.values()), stackless)
             raise refusal(ranking, conflict.findings, conflict.lines)
-        torch = free.builds.get(TORCH)
+        torch = stackless.builds.get(TORCH)
         if torch is None:
-            return StackSolution(free, "")
-        same = [choice for choice in ranking.choices if public(choice.torch) == public(torch)]
+            return StackSolution(stackless, "")
+        same = [candidate for candidate in ranking.candidates if public(candidate.torch) == public(torch)]
         if not same and not (self._judge.matrix.builds(TORCH).get(torch) or ranking.flavour):
-            same = [TorchCandidate(self._judge, ranking.for_backend(torch), ranking.asked)]
+            same = [TorchCandidate(self._judge, ranking.for_backend(torch), ranking.requirements)]
         if not same:
             raise no_fitting_torch(ranking)
-        choice = min(same, key=lambda choice: len(choice.errors))
-        if choice.errors:
-            lines = [line for name in self._bounding_torch(free) for line in self._asked[name].lines]
-            raise refusal(ranking, choice.errors, lines)
+        candidate = min(same, key=lambda candidate: len(candidate.errors))
+        if candidate.errors:
+            lines = [
+                line
+                for name in self._roots_needing_torch(stackless)
+                for line in self._requirements[name].lines
+            ]
+            raise refusal(ranking, candidate.errors, lines)
         outcome = self._solve(
-            TorchCandidate(self._judge, choice.torch, ranking.asked, relaxed=True), self._asked
+            TorchCandidate(self._judge, candidate.torch, ranking.requirements, relaxed=True),
+            self._requirements,
         )
         if isinstance(outcome, Conflict):
             raise refusal(ranking, outcome.findings, outcome.lines)
         return StackSolution(outcome, "no other torch fits the requirements")
 
     def _refuse_silent_index(self, failures: dict[TorchCandidate, Conflict]) -> None:
-        """Such an index says 403 for what it lacks. If it lacks torch itself, something is in the way."""
+        """Raise a network error if every attempt failed because the stack's index listed no torch at all.
+
+        PyTorch's index answers 403 for a package that it lacks, and so does a proxy that blocks the index.
+        """
         lacking = [
-            choice.index
-            for choice, conflict in failures.items()
-            if choice.index != PYPI
+            candidate.index
+            for candidate, conflict in failures.items()
+            if candidate.index != PYPI
             and any(isinstance(f, UnknownPackage) and f.packages[0] == TORCH for f in conflict.findings)
         ]
         if lacking and len(lacking) == len(failures):
@@ -189,9 +225,9 @@ class Search:
                 id=finding_ids.NETWORK,
             )
 
-    def _bounding_torch(self, solution: Solution) -> list[str]:
-        """The user's packages through which torch arrives."""
+    def _roots_needing_torch(self, solution: Solution) -> list[str]:
+        """Return the user's packages that depend on torch, directly or through others."""
         names = [TORCH]
         for name in names:
             names += sorted(set(solution.needed_by.get(name, ())) - set(names))
-        return [name for name in names if name in self._asked]
+        return [name for name in names if name in self._requirements]

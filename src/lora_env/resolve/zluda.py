@@ -1,4 +1,4 @@
-"""Which ZLUDA release and asset a lock pins."""
+"""Choose the ZLUDA release and the archive that a lock pins."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from lora_env.target import Target
 
 
 def locked_zluda(matrix: Matrix, target: Target, stack: Stack | None) -> LockedZluda:
-    """The pinned release, else the newest in the stack's cell."""
+    """Return the ZLUDA release that the target names, or else the newest that the stack allows."""
     zluda = matrix.zluda
     if target.zluda:
         releases = [zluda.release(target.zluda)]

@@ -94,7 +94,7 @@ class WheelReader:
         return self._wheel_sets[index, package]
 
     def list_flavour_wheels(self, index: str, package: str, flavour: Flavour) -> list[WheelSet]:
-        """Return a package's wheels on an index, except those whose version is labelled as another flavour."""
+        """Return a package's wheels on an index, except those that are labelled as another flavour."""
         return [
             wheel_set
             for wheel_set in self.list_wheels(index, package)
@@ -195,7 +195,7 @@ def read_build(
             )
         except (SyntaxError, ValueError, KeyError, AttributeError, TypeError) as error:
             raise OutsideError(
-                f"{file.name} does not say what it was built for in the way that earlier releases do: {error}",
+                f"{file.name} does not say what it was built for in the way that earlier ones do: {error}",
                 _UNREADABLE_FIX,
                 id=finding_ids.UNREADABLE_WHEEL,
             ) from None

@@ -110,7 +110,7 @@ class FlavourIndex(Struct):
         return self.matrix.catalog.indexes[self.name.partition("/")[0]].holds(package)
 
     def _read_build(self, wheel_set: WheelSet) -> Build | None:
-        """Return what a release was built for, or None if that is unknown or it is another flavour's torch."""
+        """Return what a release was built for, or None if unknown or if it is another flavour's torch."""
         build = self.reader.read(wheel_set) if wheel_set.package in self.reader.plan.readers else None
         # A companion may be another flavour's wheel under this flavour's label. The judge decides on those.
         return build if build and (wheel_set.package != TORCH or build.flavour == self.flavour) else None

@@ -81,7 +81,7 @@ class StackMaker:
                     )
 
     def _draft_documented(self, entry: Table) -> Iterator[RowDraft]:
-        """Yield a draft for each known release of torch and each platform that a `[[flavour]]` entry names."""
+        """Yield a draft for each known torch release and each platform that a `[[flavour]]` entry names."""
         flavour = entry.parsed("flavour", parse_flavour)
         index = f"{entry.text('index', DEFAULT_INDEX)}/{flavour}"
         architectures, xformers = entry.table("architectures").only(*PLATFORMS), entry.table("xformers")

@@ -100,7 +100,10 @@ def _check_pair(first: Entry, place: Place, rule: Rule) -> Iterator[Fault]:
             if requirement.name == other_requirement.name and disjoint(
                 requirement.specifier, other_requirement.specifier
             ):
-                problem = f"holds {requirement}, and {other_name} asks for {other_requirement} for the same releases"
+                problem = (
+                    f"holds {requirement}, and {other_name} asks for {other_requirement} "
+                    "for the same releases"
+                )
                 fix = "Narrow one rule's conditions; if no version works, say `broken = true`."
                 yield place.fault(CONTRADICTION, key, problem, fix)
         if own and set(own) == set(theirs) and rule.reason == other.reason:

@@ -18,7 +18,7 @@ _VENDORS = {"cuda": "nvidia", "rocm": "amd"}
 
 
 def check_builds(matrix: ReviewedMatrix) -> Iterator[Fault]:
-    """Yield a fault for a misnamed file, a repeated build, and a build that disagrees with its wheel's name."""
+    """Yield a fault for a misnamed file, a repeated build, or a build at odds with its wheel's name."""
     for file in matrix.files["builds"]:
         package = file.table.text("package")
         if package != file.place.path.stem or package != canonicalize_name(package):

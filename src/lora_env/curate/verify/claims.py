@@ -207,7 +207,7 @@ class ClaimChecker(Struct, frozen=True):
         return ""
 
     def _check_package_without_reader(self, maker: CellMaker, cell: Cell, admitted: list[WheelSet]) -> str:
-        """Check triton's cell against torch's pin or the plan, as triton's wheels name no release of torch."""
+        """Check triton's cell against torch's pin or the plan, as triton's wheels name no torch release."""
         pins = [*maker.draft.pins, *([self.draft.triton] if self.draft and self.draft.triton else [])]
         pin = next((pin for pin in pins if pin.name == cell.package), None)
         if pin and cell.versions:

@@ -121,7 +121,10 @@ class Verifier:
         for key in dict.fromkeys((*actual_data, *claimed_data)):
             claimed_value, actual_value = claimed_data.get(key), actual_data.get(key)
             if claimed_value != actual_value and key not in ignored:
-                message = f"{subject}: `{key}` is {_quote(claimed_value)}, but the wheel gives {_quote(actual_value)}"
+                message = (
+                    f"{subject}: `{key}` is {_quote(claimed_value)}, "
+                    f"but the wheel gives {_quote(actual_value)}"
+                )
                 fix = "Delete the entry, then run `lora-env matrix add --new`."
                 yield Finding(finding_ids.FALSE_BUILD, "error", packages, message, fix)
 

@@ -95,7 +95,7 @@ def add_flavour_builds(
 
 
 def _require_release(selection: TorchSelection, torches: Sequence[WheelSet], reader: WheelReader) -> None:
-    """Raise Refusal if the selected releases are too old for a row, or are not on PyPI and have no flavour."""
+    """Raise Refusal if the releases are too old for a row, or are not on PyPI and have no flavour."""
     oldest = reader.plan.oldest_stack
     versions = [torch.version for torch in torches if torch.version in selection.versions]
     if versions and max(versions) < oldest:

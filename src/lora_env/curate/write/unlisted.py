@@ -141,7 +141,7 @@ class UnlistedReleases:
         return set(filter(torch.admits, releases)) - served
 
     def _guess_flavours(self, target: Target, releases: Iterable[Version]) -> list[Flavour]:
-        """Return the flavours in which new releases are likely to exist, since no page of an index lists them.
+        """Return the flavours that are likely to have new releases, since no page of an index lists them.
 
         They are the flavours of the newest listed release on other indexes, and those of PyPI's own builds.
         """

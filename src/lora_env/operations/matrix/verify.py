@@ -136,7 +136,7 @@ def _select_stacks(names: Sequence[str], matrix: Matrix) -> list[Stack]:
 
 
 def _matches(name: str, stack: Stack) -> bool:
-    """Return whether `name` selects a stack: as a requirement on torch, a pattern, or some words of its id."""
+    """Return whether `name` selects a stack: as a requirement on torch, a pattern, or words of its id."""
     if any(sign in name for sign in "=<>"):
         try:
             torch = requirement(name)

@@ -86,9 +86,7 @@ class SourceReader:
     def of_sdist(
         self, source: str, file: File, subdirectory: str = "", *, with_torch: bool = False
     ) -> Metadata:
-        """Return an sdist's metadata. One that builds against torch is never built, since torch is not
-        there.
-        """
+        """Return an sdist's metadata. An sdist that needs torch to build is read without building."""
 
         def read(folder: Path) -> dict[str, Any]:
             if with_torch:

@@ -1,9 +1,9 @@
-"""A search for the two things that resolvelib does badly: saying no quickly, and saying it only when true.
+"""Check resolvelib's refusals with a second search, which uses conflict-directed backjumping.
 
-At a dead end that no pin explains, resolvelib walks unrelated packages through all their versions. It may
-also step back too far, and keeps what it learnt under a pin that it has dropped. This search undoes pins
-latest first, back to one that has a part in the conflict (conflict-directed backjumping). It is only the
-second choice for finding a solution, since it would sooner walk a package back than change an earlier pin.
+resolvelib can be slow to refuse, because it tries every version of packages that have no part in a conflict.
+It can also refuse wrongly, because it may step back too far and keep what it learnt under a pin that it has
+dropped. This search undoes the latest pins until it reaches one that has a part in the conflict. It is not
+the main resolver, since it would rather take a very old version than change an earlier pin.
 """
 
 from __future__ import annotations
@@ -23,34 +23,39 @@ _MOST_UNDONE = 500
 
 
 def prove_unsatisfiable(provider: Provider, roots: list[SolverRequirement]) -> list[Cause]:
-    """The needs that show that there is no solution. Empty proves nothing."""
+    """Return requirements which prove that there is no solution, or an empty list if no proof was found."""
     search = _Search(provider, heeds_pins=False)
     search.run(roots)
     return search.causes
 
 
 def find_missed_solution(provider: Provider, roots: list[SolverRequirement]) -> dict[str, Candidate] | None:
+    """Return the pins of a solution that resolvelib missed, or None if this search finds none either."""
     search = _Search(provider, heeds_pins=True)
     return search.pins if search.run(roots) else None
 
 
 class _Decision(Struct):
+    """The state of one package in the search: its untried candidates, and why the others failed."""
+
     name: str
-    left: Iterator[Candidate]
+    untried: Iterator[Candidate]
     blamed: set[str]
-    """The earlier pins that called for it, or ruled out any of its candidates."""
+    """The earlier pins that required this package, or that ruled out one of its candidates."""
     causes: list[Cause] = field(default_factory=list)
 
 
 class _Search:
-    def __init__(self, provider: Provider, *, heeds_pins: bool) -> None:
-        """Without `heeds_pins`, a need may go against a pin if another version would do.
+    """A depth-first search that pins one package at a time, and jumps back to the cause of a dead end."""
 
-        That saves walking, and a no is still true; but the pins are then no solution.
+    def __init__(self, provider: Provider, *, heeds_pins: bool) -> None:
+        """Without `heeds_pins`, a requirement may contradict a pin as long as some version would meet it.
+
+        That is quicker, and a refusal is still true, but the resulting pins are not a solution.
         """
         self._provider = provider
         self._heeds_pins = heeds_pins
-        self._needs: defaultdict[str, list[RequirementInformation[SolverRequirement, Candidate]]] = (
+        self._requirements: defaultdict[str, list[RequirementInformation[SolverRequirement, Candidate]]] = (
             defaultdict(list)
         )
         self._preferences: dict[str, tuple[object, ...] | None] = {}
@@ -58,7 +63,7 @@ class _Search:
         self.causes: list[Cause] = []
 
     def run(self, roots: list[SolverRequirement]) -> bool:
-        """Whether it pinned everything, within its effort."""
+        """Return whether every package was pinned before the limit on undone pins was reached."""
         self._add(roots, None)
         if not self._may_be_met(roots, _Decision("", iter(()), set(), self.causes)):
             return False
@@ -82,26 +87,26 @@ class _Search:
                 back.causes = back.causes or failed.causes
         return True
 
-    def _add(self, needs: list[SolverRequirement], parent: Candidate | None) -> None:
-        for requirement in needs:
-            self._needs[name := self._provider.identify(requirement)].append(
+    def _add(self, requirements: list[SolverRequirement], parent: Candidate | None) -> None:
+        for requirement in requirements:
+            self._requirements[name := self._provider.identify(requirement)].append(
                 RequirementInformation(requirement, parent)
             )
             self._preferences.pop(name, None)
 
     def _unpin(self, name: str) -> None:
         for requirement in self._provider.get_dependencies(self.pins.pop(name)):
-            self._needs[needed := self._provider.identify(requirement)].pop()
+            self._requirements[needed := self._provider.identify(requirement)].pop()
             self._preferences.pop(needed, None)
 
     def _next(self) -> str | None:
-        waiting = ((self._preference(name), name) for name in self._needs.keys() - self.pins.keys())
+        waiting = ((self._preference(name), name) for name in self._requirements.keys() - self.pins.keys())
         return min((entry for entry in waiting if entry[0]), default=(None, None))[1]
 
     def _preference(self, name: str) -> tuple[object, ...] | None:
-        """None if nothing asks for it."""
+        """Return a package's sort key, or None if it is only bounded and nothing requires it."""
         if name not in self._preferences:
-            entries = self._needs[name]
+            entries = self._requirements[name]
             self._preferences[name] = (
                 None
                 if all(entry.requirement.optional for entry in entries)
@@ -110,22 +115,22 @@ class _Search:
         return self._preferences[name]
 
     def _decision(self, name: str) -> _Decision:
-        """An extra is bound by the needs of its package too."""
-        entries = {one: self._needs[one] for one in (name, name.partition("[")[0])}
-        needs = {one: iter([entry.requirement for entry in entries[one]]) for one in entries}
+        """Start the decision for an identifier. An extra must also meet the requirements on its package."""
+        entries = {one: self._requirements[one] for one in (name, name.partition("[")[0])}
+        requirements = {one: iter([entry.requirement for entry in entries[one]]) for one in entries}
         parents = (entry.parent for some in entries.values() for entry in some)
         blamed = {self._provider.identify(parent) for parent in parents if parent}
-        return _Decision(name, self._provider.find_matches(name, needs, {name: iter(())})(), blamed)
+        return _Decision(name, self._provider.find_matches(name, requirements, {name: iter(())})(), blamed)
 
-    def _may_be_met(self, needs: list[SolverRequirement], decision: _Decision) -> bool:
-        """They have just been added. If not, the decision that brought them is told why."""
-        for requirement in needs:
+    def _may_be_met(self, requirements: list[SolverRequirement], decision: _Decision) -> bool:
+        """Return whether newly added requirements can be met. If not, record the causes in `decision`."""
+        for requirement in requirements:
             pin = self.pins.get(name := self._provider.identify(requirement))
             if pin and self._provider.is_satisfied_by(requirement, pin) and self._heeds_pins:
                 continue
-            if next((further := self._decision(name)).left, None) is None:
+            if next((further := self._decision(name)).untried, None) is None:
                 decision.blamed |= further.blamed - {decision.name}
-                decision.causes += ((entry.requirement, entry.parent) for entry in self._needs[name])
+                decision.causes += ((entry.requirement, entry.parent) for entry in self._requirements[name])
                 return False
             if pin and self._heeds_pins:
                 decision.blamed |= {name} - {decision.name}
@@ -133,11 +138,12 @@ class _Search:
         return True
 
     def _pin(self, decision: _Decision) -> bool:
-        for candidate in decision.left:
-            needs = self._provider.get_dependencies(candidate)
+        """Pin the next candidate whose dependencies can be met, and return False if none is left."""
+        for candidate in decision.untried:
+            requirements = self._provider.get_dependencies(candidate)
             self.pins[decision.name] = candidate
-            self._add(needs, candidate)
-            if self._may_be_met(needs, decision):
+            self._add(requirements, candidate)
+            if self._may_be_met(requirements, decision):
                 return True
             self._unpin(decision.name)
         return False

@@ -1,4 +1,4 @@
-"""Which releases of a package may be locked for a target, best first, and why the others may not."""
+"""Find the releases of a package that may be locked for a target, and say why the others may not."""
 
 from __future__ import annotations
 
@@ -26,30 +26,34 @@ from lora_env.values import Struct, field
 
 
 class Finder(Struct, frozen=True, kw_only=True):
+    """Lists the candidates for each package, best first, for one target and one build of torch."""
+
     judge: Judge
     fetcher: Fetcher
     inputs: Inputs
     asked: Mapping[str, RootRequirement]
     choice: TorchCandidate | None
+    """The build of torch to resolve around. None allows any torch from PyPI."""
     kept: Mapping[str, LockedPackage]
-    """The existing lock's pins."""
+    """The existing lock's packages, whose versions are tried first."""
     shared: Mapping[str, Version]
-    """What other targets' locks have."""
+    """The versions that other targets' locks have, which are tried next."""
     may_compile: bool
     installed: Mapping[str, Metadata] = field(default_factory=dict)
-    """For a repair: what is there and may stay. It is offered first, and needs no request."""
+    """In a repair, the installed packages that may stay. They come before all, and need no request."""
     preferred_versions: Mapping[str, Version] = field(default_factory=dict)
-    """The version from which a package should move as little as it can."""
+    """For some packages, the version to stay as close to as possible."""
     cutoff: str = ""
-    """Releases after this moment are for the stack, and for what only they can give it."""
+    """The time that `--exclude-newer` sets. Only the stack and its dependencies may be newer."""
     renews: Callable[[str], bool] = lambda name: False
-    """Whether what is known of a package only by its address must be fetched again."""
-    _known: dict[str, list[tuple[Version, Release]]] = field(default_factory=dict)
+    """Tells whether a package is being upgraded, so that a file cached by its URL is fetched again."""
+    _stack_release_cache: dict[str, list[tuple[Version, Release]]] = field(default_factory=dict)
 
     def source(self, name: str) -> str:
         return self.choice.source(name) if self.choice else PYPI
 
     def find(self, name: str, specifier: SpecifierSet, *, any_age: bool = False) -> Iterator[Candidate]:
+        """Yield a package's candidates, best first. Those that need a new glibc or a compiler come last."""
         if name in self.installed:
             version = Version(self.installed[name].version)
             if (specifier & self.asked.get(name, RootRequirement()).specifier).contains(
@@ -68,7 +72,7 @@ class Finder(Struct, frozen=True, kw_only=True):
     def outcomes(
         self, name: str, specifier: SpecifierSet, *, any_age: bool = False
     ) -> Iterator[Candidate | Finding]:
-        """For each release that the specifier admits, its candidate or the reason why it has none."""
+        """Yield, for each release that the specifier admits, its candidate or the reason why it has none."""
         if name in self.asked:
             specifier = all_of((specifier, self.asked[name].specifier))
         files = FileChooser(self.judge, self.fetcher, self.inputs, self.asked, self.kept, self.may_compile)
@@ -83,7 +87,10 @@ class Finder(Struct, frozen=True, kw_only=True):
                 yield self._objection(name, version) or files.choose(name, version, release, specifier)
 
     def _admitted(self, name: str, specifier: SpecifierSet) -> Iterator[tuple[Version, Release]]:
-        """Pre-releases only if they are asked for, are locked already, or are all that there is."""
+        """Yield the releases that the specifier admits, newest first.
+
+        Pre-releases count only if they are asked for, are locked already, or are all that there is.
+        """
         is_open, passed_over, has_final = not specifier, [], False
         for version, release in self.releases(name):
             if is_open or specifier.contains(version, True):
@@ -100,10 +107,13 @@ class Finder(Struct, frozen=True, kw_only=True):
         yield from () if has_final else passed_over
 
     def _in_order(self, name: str, specifier: SpecifierSet) -> Iterator[tuple[Version, Release]]:
-        """Lazily where it can be, since the first is nearly always the one that is taken."""
+        """Yield the admitted releases in the order in which to try them.
+
+        This is lazy where it can be, since the first release is nearly always the one that is taken.
+        """
         admitted: Iterable[tuple[Version, Release]] = self._admitted(name, specifier)
         if self.choice and (cell := self.choice.plugins.get(name)):
-            # Where only another package brings it, one without a GPU plugin will do as a last resort.
+            # Versions that have a GPU plugin come first. The others are a last resort.
             admitted = sorted(admitted, key=lambda entry: not cell.versions.contains(entry[0], True))
         if name in self.preferred_versions:
             admitted = list(admitted)
@@ -132,14 +142,18 @@ class Finder(Struct, frozen=True, kw_only=True):
         yield from sorted(later, key=lambda entry: entry[0])
 
     def is_late(self, release: Release | None) -> bool:
+        """Return whether a release was uploaded after the time that `--exclude-newer` sets."""
         return bool(self.cutoff and release and release.uploaded > self.cutoff)
 
     def releases(self, name: str) -> Iterable[tuple[Version, Release]]:
+        """Return all the releases of a package from its source, each with its labelled version."""
         wanted, own = self.inputs.wanted, self.asked.get(name, RootRequirement()).source
         if self.judge.matrix.governs(name) or self.source(name) != PYPI:
-            if name not in self._known:
-                self._known.setdefault(name, self._of_the_stack(name))  # Another thread may be first.
-            return self._known[name]
+            if name not in self._stack_release_cache:
+                self._stack_release_cache.setdefault(
+                    name, self._stack_releases(name)
+                )  # Another thread may be first.
+            return self._stack_release_cache[name]
         if own and not self.fetcher.sources.is_torch_mirror(own):
             releases = self.fetcher.releases(own, name)
         else:
@@ -147,10 +161,11 @@ class Finder(Struct, frozen=True, kw_only=True):
             releases = self.fetcher.offered(sources, name, None if wanted.no_index else PYPI)
         return ((release.version, release) for release in releases)
 
-    def _of_the_stack(self, name: str) -> list[tuple[Version, Release]]:
-        """From the matrix's records if one will do, so that no request is needed; else from its index.
+    def _stack_releases(self, name: str) -> list[tuple[Version, Release]]:
+        """Return the releases of a package that belongs to the stack.
 
-        A list's own sources serve only what that index cannot: a nightly, or somebody's own build.
+        The matrix's records are used if one of them fits, which saves a request to the stack's index. The
+        list's own sources serve only what that index cannot, such as a nightly or somebody's own build.
         """
         source, target, wanted = self.source(name), self.judge.target, self.inputs.wanted
         ranks, requested = tag_ranks(target.platform, target.python), self.asked.get(name, RootRequirement())
@@ -175,6 +190,7 @@ class Finder(Struct, frozen=True, kw_only=True):
         return [(self.as_built(name, release.version, release.source), release) for release in releases]
 
     def as_built(self, name: str, version: Version, source: str) -> Version:
+        """Return the version with the label, such as `+cu121`, of the build that `source` has."""
         if not (self.choice and name in self.judge.matrix.built_packages):
             return version
         if ":" in source:

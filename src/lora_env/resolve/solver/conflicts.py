@@ -1,4 +1,4 @@
-"""A failed resolution, told in terms of the user's own lines."""
+"""Explain a failed resolution in terms of the user's own lines."""
 
 from __future__ import annotations
 
@@ -18,14 +18,17 @@ from lora_env.resolve.stacks.refusals import UnknownPackage
 from lora_env.values import Struct
 
 Cause = tuple[SolverRequirement, Candidate | None]
+"""A requirement that has a part in a conflict, and its parent. The parent of a user's line is None."""
 _MOST_SHOWN = 4
 
 
 class Conflict(Struct, frozen=True):
+    """The reasons why requirements have no solution, and the user's lines that lead to them."""
+
     findings: list[Finding]
     lines: list[Line]
     torch_bound: SpecifierSet
-    """What packages that the user pinned ask of torch. No stack outside it is worth trying."""
+    """The bounds that the user's pinned packages put on torch. No stack outside them is worth trying."""
 
     @property
     def packages(self) -> set[str]:
@@ -33,6 +36,7 @@ class Conflict(Struct, frozen=True):
 
 
 def explain(provider: Provider, causes: Iterable[Cause]) -> Conflict:
+    """Turn the resolver's causes into one finding for each package, and trace them to the user's lines."""
     asked = provider.finder.asked
     by_name: dict[str, list[Cause]] = {}
     for requirement, parent in causes:
@@ -61,10 +65,11 @@ def explain(provider: Provider, causes: Iterable[Cause]) -> Conflict:
 
 
 def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
+    """Return the finding that says why no version of one package meets these requirements."""
     if vetoes := [requirement.veto for requirement, _ in causes if requirement.veto]:
         return vetoes[0]
     finder = provider.finder
-    # Backtracking meets one parent in many versions; its newest speaks for them all.
+    # Backtracking reports many versions of the same parent. Only the first, which is the newest, is shown.
     newest: dict[str, list[Cause]] = {}
     for requirement, parent in causes:
         group = newest.setdefault(parent.name if parent else "", [])
@@ -72,13 +77,13 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
             group.append((requirement, parent))
     causes = [cause for group in newest.values() for cause in group]
     lines = finder.asked.get(name, RootRequirement()).lines
-    specs = [f"{line.origin} asks for {line.text}" for line in lines]
-    specs += [
+    demands = [f"{line.origin} asks for {line.text}" for line in lines]
+    demands += [
         f"{parent.name} {parent.version} needs {name}{requirement.specifier}"
         for requirement, parent in causes
         if parent
     ]
-    told = "; ".join(list(dict.fromkeys(specs))[:_MOST_SHOWN])
+    who_needs_what = "; ".join(list(dict.fromkeys(demands))[:_MOST_SHOWN])
     packages = (name, *(parent for parent in newest if parent and parent != name))
 
     any_age = any(requirement.any_age for requirement, _ in causes)
@@ -91,7 +96,7 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
         if name == TORCH and finder.choice:
             reason = next((r for r in reasons if r.id != finding_ids.TORCH_MISMATCH), reason)
         packages = tuple(dict.fromkeys((*reason.packages, *packages)))
-        return Finding(reason.id, "error", packages, f"{reason.message} ({told})", reason.fix)
+        return Finding(reason.id, "error", packages, f"{reason.message} ({who_needs_what})", reason.fix)
     if constraint := next(
         (
             requirement.constraint
@@ -101,7 +106,7 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
         None,
     ):
         return constraint.finding(
-            f"no such {name} suits all" + (f" ({told})" if len(newest) > 1 or lines else "")
+            f"no such {name} suits all" + (f" ({who_needs_what})" if len(newest) > 1 or lines else "")
         )
     if outcomes or provider.is_direct(name) or disjoint(specifier, specifier):
         fault = (
@@ -113,7 +118,11 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
             else finding_ids.LIBRARY_MISMATCH
         )
         return Finding(
-            fault, "error", packages, f"no version of {name} suits all: {told}", "Loosen one of these."
+            fault,
+            "error",
+            packages,
+            f"no version of {name} suits all: {who_needs_what}",
+            "Loosen one of these.",
         )
     releases = list(finder.releases(name))
     versions = [str(version) for version, _ in releases]
@@ -123,7 +132,7 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
         else finder.asked.get(name, RootRequirement()).source or finder.source(name)
     )
     if not versions:
-        message = f"{where} has no package named {name} ({told})"
+        message = f"{where} has no package named {name} ({who_needs_what})"
         return UnknownPackage(
             finding_ids.NOT_FOUND,
             "error",
@@ -131,7 +140,7 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
             message,
             "Check the spelling, and the index that is set.",
         )
-    message = f"{where} has no {name}{specifier} ({told})"
+    message = f"{where} has no {name}{specifier} ({who_needs_what})"
     return Finding(
         finding_ids.NOT_FOUND,
         "error",

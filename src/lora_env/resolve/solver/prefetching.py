@@ -1,4 +1,4 @@
-"""x"""
+"""Fetch in the background the metadata that the resolver will probably ask for next."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from lora_env.resolve.solver.requirement import SolverRequirement
 
 
 class Prefetcher:
+    """Guesses the resolver's next requests and starts them early. A wrong guess changes no result."""
+
     def __init__(
         self,
         finder: Finder,
@@ -32,7 +34,7 @@ class Prefetcher:
         self._seen: set[tuple[str, ...]] = set()
 
     def prefetch_best(self, requirement: SolverRequirement) -> None:
-        """Fetch what the resolver will probably ask for next. Only PyPI's wheels are read on a guess."""
+        """Start fetching a requirement's best candidate and its dependencies, for wheels on PyPI only."""
         # A lower bound seldom changes which release is the best, and any other often does.
         bounds = tuple(
             clause.version for clause in requirement.specifier if not clause.operator.startswith(">")
@@ -49,6 +51,7 @@ class Prefetcher:
         self._finder.fetcher.prefetch(partial(self._guess, requirement))
 
     def prefetch_older(self, tried: Candidate, tries: int) -> None:
+        """Start fetching older versions, in growing batches, of a package that keeps being rejected."""
         if tries in (2, 4, 8) or tries % 16 == 0:
             self._finder.fetcher.prefetch(partial(self._read_older, tried, min(2 * tries, 32)))
 
@@ -60,7 +63,7 @@ class Prefetcher:
                     self._finder.fetcher.prefetch(partial(self._read_metadata, candidate))
 
     def _is_new_guess(self, requirement: SolverRequirement) -> bool:
-        """Other stacks and targets have mostly made the same."""
+        """Claim a guess, and return False if another stack or target has already made the same one."""
         name, finder = requirement.name, self._finder
         torch = finder.choice.torch if finder.choice and finder.judge.matrix.governs(name) else None
         hints = (
@@ -87,8 +90,8 @@ class Prefetcher:
         )
         if best and best.file and best.file.name.endswith(".whl"):
             try:
-                needs = self._read_requirements(self._read_metadata(best), requirement.extra)
+                dependencies = self._read_requirements(self._read_metadata(best), requirement.extra)
             except InvalidRequirement:
                 return
-            for further in sorted(needs, key=lambda further: pin_of(further.specifier) is None):
+            for further in sorted(dependencies, key=lambda further: pin_of(further.specifier) is None):
                 self.prefetch_best(further)

@@ -1,4 +1,4 @@
-"""What resolvelib asks: which package next, which candidates, and what each one needs."""
+"""Answer resolvelib's questions: which package is next, which candidates it has, and what each needs."""
 
 from __future__ import annotations
 
@@ -30,28 +30,35 @@ from lora_env.values import replace
 
 TORCHVISION = "torchvision"
 _VETOED = "not "
+"""This prefix marks the identifier of a requirement that nothing can meet."""
 _MOST_BUILD_FAILURES = 3
+"""After this many sdists of one package have been turned down, no more of them are tried."""
 _MOST_RETRIES = 600
-"""Of packages in other versions than their first."""
+"""The resolver gives up after reading this many versions, not counting each package's first."""
 
 
 class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
+    """The provider through which resolvelib sees the indexes and the matrix.
+
+    An identifier is a package's name, or `name[extra]` for each extra, which is resolved as its own package.
+    """
+
     def __init__(self, finder: Finder, reader: SourceReader, directs: Mapping[str, DirectPackage]) -> None:
         self.finder = finder
         self.target = finder.judge.target
         self.passed_over: dict[Candidate, Finding] = {}
-        """Sdists that were turned down for what was inside them."""
+        """The candidates that were turned down after being read, each with the reason."""
         self._reader = reader
         self._directs = directs
         self.with_torch: set[Candidate] = set()
-        """Sdists that are built against the locked torch."""
+        """The sdists that have to be built against the locked torch."""
         self.tries: Counter[str] = Counter()
-        """How many versions of each package have been read."""
+        """The number of versions of each package that have been read."""
         self._order = {name: number for number, name in enumerate(finder.asked)}
         self._dependencies: dict[Candidate, list[SolverRequirement]] = {}
-        self.prefetcher = Prefetcher(finder, directs, self.metadata, self._declared)
+        self.prefetcher = Prefetcher(finder, directs, self.metadata, self._declared_dependencies)
         self.reached_from: dict[str, str] = {}
-        """For each package, one that needed it."""
+        """For each package, the first package that needed it. A refusal follows this to the user's line."""
 
     def identify(self, requirement_or_candidate: SolverRequirement | Candidate) -> str:
         thing = requirement_or_candidate
@@ -67,16 +74,16 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         information: Mapping[str, Iterator[RequirementInformation[SolverRequirement, Candidate]]],
         backtrack_causes: Sequence[RequirementInformation[SolverRequirement, Candidate]],
     ) -> tuple[bool, bool, bool, bool, bool, float, str]:
-        """What leaves the least choice goes first; the name breaks ties, so that runs repeat."""
-        needs = [entry.requirement for entry in information[identifier]]
+        """Return a sort key that puts the most constrained package first. The name breaks any tie."""
+        wanted = [entry.requirement for entry in information[identifier]]
         name = identifier.partition("[")[0]
         in_conflict = any(
             name in (cause.requirement.name, cause.parent.name if cause.parent else "")
             for cause in backtrack_causes
         )
-        operators = {clause.operator for requirement in needs for clause in requirement.specifier}
+        operators = {clause.operator for requirement in wanted for clause in requirement.specifier}
         return (
-            all(requirement.optional for requirement in needs),
+            all(requirement.optional for requirement in wanted),
             name != TORCH and name not in self._directs,
             "==" not in operators,
             not in_conflict,
@@ -91,20 +98,23 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         requirements: Mapping[str, Iterator[SolverRequirement]],
         incompatibilities: Mapping[str, Iterator[Candidate]],
     ) -> Callable[[], Iterator[Candidate]]:
-        needs = list(requirements[identifier])
+        """Return a function that yields the candidates which meet all the requirements, best first."""
+        wanted = list(requirements[identifier])
         refused = set(incompatibilities[identifier])
-        # From the identifier, since no need is left where every package that had one was unpinned.
+        # Take the name from the identifier: no requirement is left once all its parents are unpinned.
         name, _, extra = identifier.removesuffix("]").partition("[")
         if extra and name in requirements:
-            needs += requirements[name]
+            wanted += requirements[name]
 
         def matches() -> Iterator[Candidate]:
             if identifier.startswith(_VETOED):
                 return
             found = (
                 [Candidate(name=name, version=None)]
-                if all(n.optional for n in needs)
-                else self._find(name, all_of(n.specifier for n in needs), any(n.any_age for n in needs))
+                if all(one.optional for one in wanted)
+                else self._find(
+                    name, all_of(one.specifier for one in wanted), any(one.any_age for one in wanted)
+                )
             )
             for candidate in found:
                 candidate = replace(candidate, extra=extra) if extra else candidate
@@ -114,6 +124,7 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         return matches
 
     def is_direct(self, name: str) -> bool:
+        """Return whether a line names a folder, a file or a repository for this package."""
         return name in self._directs
 
     def _find(self, name: str, specifier: SpecifierSet, any_age: bool) -> Iterable[Candidate]:
@@ -133,24 +144,26 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         return not requirement.specifier or requirement.specifier.contains(candidate.version, True)
 
     def get_dependencies(self, candidate: Candidate) -> list[SolverRequirement]:
+        """Return a candidate's requirements, and start fetching what the resolver will need next."""
         if candidate not in self._dependencies:
             self.tries[candidate.name] += not candidate.extra
             if self.tries[candidate.name] > 1 and self.tries.total() - len(self.tries) > _MOST_RETRIES:
                 raise ResolutionTooDeep(_MOST_RETRIES)
             if not candidate.extra:
                 self.prefetcher.prefetch_older(candidate, self.tries[candidate.name])
-            needs, finder = self._needs(candidate), self.finder
+            wanted, finder = self._all_dependencies(candidate), self.finder
             if finder.cutoff and (
                 finder.is_late(candidate.release) or finder.judge.matrix.governs(candidate.name)
             ):
-                needs = [replace(requirement, any_age=True) for requirement in needs]
-            self._dependencies[candidate] = needs
-            for requirement in needs:
+                wanted = [replace(requirement, any_age=True) for requirement in wanted]
+            self._dependencies[candidate] = wanted
+            for requirement in wanted:
                 self.reached_from.setdefault(requirement.name, candidate.name)
                 self.prefetcher.prefetch_best(requirement)
         return self._dependencies[candidate]
 
     def metadata(self, candidate: Candidate) -> Metadata:
+        """Return a candidate's metadata from the cheapest place that has it."""
         if candidate.direct:
             return candidate.direct.metadata
         if not (candidate.file and candidate.release):
@@ -164,20 +177,24 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
             candidate.source, candidate.file, with_torch=candidate in self.with_torch
         )
 
-    def _against_building(self, candidate: Candidate, file: File, version: Version) -> Finding | None:
-        """The refusal of a GPU extension that nobody asked to have compiled."""
+    def _source_build_refusal(self, candidate: Candidate, file: File, version: Version) -> Finding | None:
+        """Return a refusal if an sdist would compile GPU code that the user has not allowed.
+
+        An allowed sdist that builds against torch is added to `with_torch`.
+        """
         name, finder = candidate.name, self.finder
         policy = finder.judge.matrix.catalog.package(name).source_build
         if policy == "safe":
             return None
-        evidence = self._reader.inspect(candidate.source, file)
-        if evidence.how and not (policy == "with-torch" or name in finder.inputs.allow_source_build):
-            return gpu_source_refusal(name, version, f" ({evidence.how})")
-        if evidence.with_torch or policy == "with-torch":
+        signs = self._reader.inspect(candidate.source, file)
+        if signs.how and not (policy == "with-torch" or name in finder.inputs.allow_source_build):
+            return gpu_source_refusal(name, version, f" ({signs.how})")
+        if signs.with_torch or policy == "with-torch":
             self.with_torch.add(candidate)
         return None
 
-    def _needs(self, candidate: Candidate) -> list[SolverRequirement]:
+    def _all_dependencies(self, candidate: Candidate) -> list[SolverRequirement]:
+        """Return a candidate's own dependencies, plus the bounds and extras that the matrix adds."""
         name, version = candidate.name, candidate.version
         if version is None:
             return []
@@ -217,6 +234,7 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         return outcome
 
     def _read(self, candidate: Candidate, version: Version) -> list[SolverRequirement] | Finding:
+        """Return the dependencies in a candidate's metadata, or the reason why it cannot be used."""
         name = candidate.name
         is_sdist = candidate.file is not None and not candidate.file.name.endswith(".whl")
         failures = [(other, finding) for other, finding in self.passed_over.items() if other.name == name]
@@ -226,23 +244,23 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
             if (
                 is_sdist
                 and candidate.file
-                and (no := self._against_building(candidate, candidate.file, version))
+                and (refusal := self._source_build_refusal(candidate, candidate.file, version))
             ):
-                self.passed_over[candidate] = no
-                return no
+                self.passed_over[candidate] = refusal
+                return refusal
             metadata = self.metadata(candidate)
             if not allows_python(metadata.requires_python, self.target.python):
                 message = (
                     f"{name} {version} needs Python {metadata.requires_python}, not {self.target.python}"
                 )
                 return Finding(finding_ids.PYTHON_UNSUPPORTED, "error", (name,), message, "Pass --python.")
-            needs = self._declared(metadata, candidate.extra)
+            wanted = self._declared_dependencies(metadata, candidate.extra)
             with_torch = (
                 candidate.direct.package.builds_with_torch
                 if candidate.direct
                 else candidate in self.with_torch
             )
-            return [*needs, SolverRequirement(name=TORCH)] if with_torch else needs
+            return [*wanted, SolverRequirement(name=TORCH)] if with_torch else wanted
         except (BuildFailed, InvalidRequirement) as error:
             message = f"the dependencies of {name} {version} cannot be read: {str(error).splitlines()[0]}"
             finding = Finding(
@@ -251,8 +269,9 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         self.passed_over[candidate] = finding
         return finding
 
-    def _declared(self, metadata: Metadata, extra: str) -> list[SolverRequirement]:
-        needs, asked = [], self.finder.asked
+    def _declared_dependencies(self, metadata: Metadata, extra: str) -> list[SolverRequirement]:
+        """Return the `Requires-Dist` lines that apply to the target, heeding `--no-deps` and overrides."""
+        wanted, asked = [], self.finder.asked
         lines = asked[metadata.name].lines if metadata.name in asked else []
         if {line.no_deps for line in lines if not line.constraint} == {True}:
             return []
@@ -263,5 +282,5 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
                 if needed.url and name not in self._directs:
                     raise InvalidRequirement(f"it needs {name} @ {needed.url}, which the list must name too")
                 is_overridden = name in asked and any(line.override for line in asked[name].lines)
-                needs += requirements_for(name, ANY if is_overridden else needed.specifier, needed.extras)
-        return needs
+                wanted += requirements_for(name, ANY if is_overridden else needed.specifier, needed.extras)
+        return wanted

@@ -1,4 +1,4 @@
-"""x"""
+"""Choose the file of a release to lock for a target, or say why the release has no usable file."""
 
 from __future__ import annotations
 
@@ -25,13 +25,15 @@ from lora_env.resolve.root_requirements import RootRequirement, pin_of
 from lora_env.values import Struct
 
 PORTABLE, NEWER_GLIBC, COMPILED = range(3)
-"""How much a file asks of the machine. An older release that asks less is preferred."""
+"""These tiers say how much a file demands of the machine. A lower tier beats a newer release."""
 
 
 class Candidate(Struct, frozen=True, kw_only=True, cache_hash=True):
+    """One version of a package that the resolver may pin, with the file that would be installed."""
+
     name: str
     version: Version | None
-    """With the label of its build. None stands for leaving the package out."""
+    """The version with the label of its build. None stands for leaving the package out."""
     extra: str = ""
     source: str = PYPI
     file: File | None = None
@@ -45,6 +47,7 @@ def _error(finding_id: FindingId, name: str, message: str, fix: str) -> Finding:
 
 
 def gpu_source_refusal(name: str, version: Version, how: str) -> Finding:
+    """Return the error for a release that would have to compile GPU code. `how` quotes the sign of it."""
     message = f"{name} {version} has no wheel here, and building it would compile a GPU extension{how}"
     return _error(
         finding_ids.SOURCE_BUILD,
@@ -55,6 +58,8 @@ def gpu_source_refusal(name: str, version: Version, how: str) -> Finding:
 
 
 class FileChooser(Struct, frozen=True):
+    """Picks a wheel or an sdist from a release, heeding the target and the list's options."""
+
     judge: Judge
     fetcher: Fetcher
     inputs: Inputs
@@ -65,6 +70,7 @@ class FileChooser(Struct, frozen=True):
     def choose(
         self, name: str, version: Version, release: Release, specifier: SpecifierSet
     ) -> Candidate | Finding:
+        """Return the candidate for a release's best usable file, or the reason why it has none."""
         target, wanted = self.judge.target, self.inputs.wanted
         sdist_only = name in wanted.no_binary or (
             ":all:" in wanted.no_binary and name not in wanted.only_binary
@@ -98,6 +104,7 @@ class FileChooser(Struct, frozen=True):
         return refusal or self._no_wheel(name, version, release)
 
     def _unusable(self, name: str, version: Version, file: File, specifier: SpecifierSet) -> Finding | None:
+        """Return the reason why a file cannot be used: its Python, a yank, or its hash. Else return None."""
         if not allows_python(file.requires_python, self.judge.target.python):
             message = f"{name} {version} needs Python {file.requires_python}, not {self.judge.target.python}"
             return _error(
@@ -119,13 +126,14 @@ class FileChooser(Struct, frozen=True):
     def _from_source(
         self, name: str, version: Version, release: Release, file: File, *, asked_for: bool
     ) -> Candidate | Finding:
+        """Return the candidate for an sdist, or the reason why it should not be built."""
         if (
             self.judge.matrix.catalog.package(name).source_build == "never"
             and name not in self.inputs.allow_source_build
         ):
             return (
                 self._no_wheel(name, version, release)
-                if self._other_python(release)
+                if self._pythons_with_wheels(release)
                 else gpu_source_refusal(name, version, "")
             )
         with_wheels = (
@@ -134,11 +142,11 @@ class FileChooser(Struct, frozen=True):
         nearest = next(with_wheels, release)
         compiled = not asked_for and nearest.is_native
         if compiled and not self.may_compile and name not in self.inputs.allow_source_build:
-            if self._other_python(release):
+            if self._pythons_with_wheels(release):
                 return self._no_wheel(name, version, release)
-            # Its oldest releases, from before wheels, are no way out of a bound that this Python cannot meet.
+            # If later releases have wheels for other Pythons, advise those rather than compile an old sdist.
             if any(
-                other.version > release.version and self._other_python(other)
+                other.version > release.version and self._pythons_with_wheels(other)
                 for other in (nearest, *with_wheels)
             ):
                 return _error(
@@ -156,15 +164,17 @@ class FileChooser(Struct, frozen=True):
             tier=COMPILED if compiled else PORTABLE,
         )
 
-    def _other_python(self, release: Release) -> list[str]:
+    def _pythons_with_wheels(self, release: Release) -> list[str]:
+        """Return the Python versions of the stacks for which this release has a wheel on the platform."""
         pythons = sorted({python for stack in self.judge.stacks for python in stack.pythons}, key=Version)
         return [
             python for python in pythons if release.wheels_for(tag_ranks(self.judge.target.platform, python))
         ]
 
     def _no_wheel(self, name: str, version: Version, release: Release) -> Finding:
+        """Return the error for a release without a usable wheel, with the fix that suits the cause."""
         target = self.judge.target
-        if (pythons := self._other_python(release)) and target.python not in pythons:
+        if (pythons := self._pythons_with_wheels(release)) and target.python not in pythons:
             message = f"{name} {version} has no wheel for Python {target.python}"
             return _error(
                 finding_ids.PYTHON_UNSUPPORTED,
@@ -187,4 +197,5 @@ class FileChooser(Struct, frozen=True):
 
 
 def is_kept(kept: Mapping[str, LockedPackage], name: str, version: Version | None) -> bool:
+    """Return whether the existing lock has this release of the package, in any build."""
     return version is not None and name in kept and public(kept[name].version) == public(version)

@@ -1,4 +1,4 @@
-"""A requirement as the resolver sees it: one package, one extra, and the reason for its bound."""
+"""Define the form in which requirements are given to resolvelib."""
 
 from __future__ import annotations
 
@@ -13,19 +13,23 @@ from lora_env.values import Struct
 
 
 class SolverRequirement(Struct, frozen=True, kw_only=True):
+    """A requirement as the resolver sees it: one package, at most one extra, and where it came from."""
+
     name: str
     extra: str = ""
     specifier: SpecifierSet = ANY
     optional: bool = False
-    """It bounds the package without asking for it."""
+    """If True, this only bounds the package's version, and does not cause it to be installed."""
     implied: bool = False
-    """It is lora-env's addition, not its parent's dependency."""
+    """If True, lora-env added this requirement, and the parent's metadata does not have it."""
     any_age: bool = False
-    """Its parent is of the stack, or was let past `--exclude-newer` for the stack's sake."""
+    """If True, `--exclude-newer` may be exceeded, because the stack depends on this requirement."""
     constraint: MatrixConstraint | None = None
+    """The constraint of the matrix that this requirement stands for, if any."""
     veto: Finding | None = None
-    """Nothing meets it. This is how a candidate is turned down once its metadata has been read."""
+    """If set, nothing meets this requirement. That rejects the parent, for the reason given here."""
 
 
 def requirements_for(name: str, specifier: SpecifierSet, extras: Iterable[str]) -> list[SolverRequirement]:
+    """Return a requirement for the package itself, followed by one for each extra."""
     return [SolverRequirement(name=name, extra=extra, specifier=specifier) for extra in ("", *sorted(extras))]

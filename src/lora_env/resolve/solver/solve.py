@@ -1,4 +1,4 @@
-"""One run of resolvelib, and its result as locked packages."""
+"""Run resolvelib once, and turn its result into locked packages or a conflict."""
 
 from __future__ import annotations
 
@@ -33,16 +33,22 @@ _MOST_ROUNDS = 10_000
 
 
 class Solution(Struct, frozen=True):
+    """A set of packages that meets the requirements, with the file that was chosen for each."""
+
     provider: Provider
     chosen: dict[str, Candidate]
     needed_by: dict[str, set[str]]
+    """For each package, the packages that depend on it, or the label `ASKED` or `ADDED`."""
     extras: list[Candidate]
+    """One candidate for each extra that is in use."""
 
     @property
     def builds(self) -> dict[str, Version]:
+        """The version of each package, with the label of its build."""
         return {name: candidate.version for name, candidate in self.chosen.items() if candidate.version}
 
     def locked(self, announce: Callable[[str], None]) -> tuple[LockedPackage, ...]:
+        """Return the lock's entries, sorted by name. A file whose index gives no hash is downloaded."""
         return tuple(self._locked(self.chosen[name], announce) for name in sorted(self.chosen))
 
     def _locked(self, candidate: Candidate, announce: Callable[[str], None]) -> LockedPackage:
@@ -78,6 +84,7 @@ class Solution(Struct, frozen=True):
         return replace(package, files=(LockedFile(file.name, file.sha256, file.size),))
 
     def warnings(self) -> Iterator[Finding]:
+        """Yield warnings about yanked files, source builds, skipped versions and unknown extras."""
         for name, candidate in sorted(self.chosen.items()):
             title, file = f"{name} {candidate.version}", candidate.file
             if file and file.yanked is not None:
@@ -122,6 +129,7 @@ class Solution(Struct, frozen=True):
 
 
 def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, DirectPackage]) -> Solution | Conflict:
+    """Resolve the finder's requirements, and return the solution or the conflict that prevents one."""
     provider = Provider(finder, reader, directs)
     roots = [
         requirement
@@ -216,6 +224,7 @@ def _run_resolvelib(
 
 
 def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
+    """Return the refusal for a search that took too long, naming the packages with the most tries."""
     busiest = provider.tries.most_common(3)
     names, asked = [name for name, _ in busiest], provider.finder.asked
     for name in names:
@@ -232,7 +241,10 @@ def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
 
 
 def _reachable(provider: Provider, roots: list[SolverRequirement], pins: Mapping[str, Candidate]) -> Solution:
-    """Only what the roots really lead to: a bound alone brings no package."""
+    """Return the solution that holds only the pins which the user's requirements depend on.
+
+    resolvelib also pins packages that were only bounded, or whose parent it later dropped.
+    """
     solution = Solution(provider, {}, {}, [])
     queue = [(requirement, ASKED) for requirement in roots]
     seen = set()

@@ -20,12 +20,12 @@ _DEFAULT_PLATFORM = "linux-x86_64"
 """The flavour that PyPI has for this platform counts as a release's default flavour."""
 
 
-def needs_torch(judge: Judge, asked: Mapping[str, RootRequirement]) -> bool:
+def needs_torch(judge: Judge, requirements: Mapping[str, RootRequirement]) -> bool:
     """Return whether the user's own lines are sure to bring torch, so that a refusal needs no index."""
     return any(
         name == TORCH
         or any(build.torch for builds in judge.matrix.builds(name).values() for build in builds.values())
-        for name, requested in asked.items()
+        for name, requested in requirements.items()
         if requested.required
     )
 
@@ -36,7 +36,7 @@ class Ranking:
     def __init__(
         self,
         judge: Judge,
-        asked: Mapping[str, RootRequirement],
+        requirements: Mapping[str, RootRequirement],
         *,
         flavour: Flavour | None = None,
         keep: str | None = None,
@@ -49,30 +49,30 @@ class Ranking:
         """
         self.judge = judge
         self.torch_at_cutoff = torch_at_cutoff
-        self.asked = {**self._plugins(asked), **asked}
+        self.requirements = {**self._plugins(requirements), **requirements}
         self.flavour = flavour
         self.keep = keep
-        self.unranked = [TorchCandidate(judge, torch, self.asked) for torch in self._torches()]
+        self.unranked = [TorchCandidate(judge, torch, self.requirements) for torch in self._torches()]
 
     @cached_property
-    def choices(self) -> list[TorchCandidate]:
+    def candidates(self) -> list[TorchCandidate]:
         """All candidates, best first, including those with errors."""
         return list(self.in_order(self.unranked))
 
-    def _plugins(self, asked: Mapping[str, RootRequirement]) -> dict[str, RootRequirement]:
+    def _plugins(self, requirements: Mapping[str, RootRequirement]) -> dict[str, RootRequirement]:
         """Return the requirements on plugins that extras imply: `jax[cuda12]==0.4.28` pins its plugin too."""
         cells = (cell for stack in self.judge.stacks for cell in stack.cells.values())
         return {
             cell.package: requested
             for cell in cells
-            if cell.via and (requested := asked.get(cell.via.name)) and cell.via.extras <= requested.extras
+            if cell.via
+            and (requested := requirements.get(cell.via.name))
+            and cell.via.extras <= requested.extras
         }
 
     def _torches(self) -> list[Version]:
-        """Return the known builds of torch that are admitted, or else the pinned version that the matrix
-        lacks.
-        """
-        judge, requested = self.judge, self.asked.get(TORCH, RootRequirement())
+        """Return the known builds of torch that the user allows, or else a pin that the matrix lacks."""
+        judge, requested = self.judge, self.requirements.get(TORCH, RootRequirement())
         stacks = [stack.build for stack in judge.stacks if self.flavour in (None, stack.flavour)]
         others = [
             labelled(version, build.flavour)
@@ -158,7 +158,9 @@ class Ranking:
         return [
             name
             for name in names
-            if (requested := self.asked.get(name)) and requested.required and "cpu" not in requested.extras
+            if (requested := self.requirements.get(name))
+            and requested.required
+            and "cpu" not in requested.extras
         ]
 
     def serves_assumed_driver(self, candidate: TorchCandidate) -> bool:
@@ -179,7 +181,7 @@ class Ranking:
         at.
         """
         target = self.judge.target
-        names = {TORCH, *(name for name, requested in self.asked.items() if requested.required)}
+        names = {TORCH, *(name for name, requested in self.requirements.items() if requested.required)}
         names = names if only is None else set(only)
         names |= {pin.name for pin in self.judge.torch_pins(candidate.torch)} if TORCH in names else set()
         return all(
@@ -187,7 +189,7 @@ class Ranking:
                 any(
                     tag_ranks(target.platform, target.python).of(file) is not None for file, _ in record.files
                 )
-                and self.asked.get(name, RootRequirement()).admits(
+                and self.requirements.get(name, RootRequirement()).admits(
                     built := candidate.as_built(name, record.version)
                 )
                 and not candidate.objection(name, built)

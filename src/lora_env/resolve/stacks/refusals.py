@@ -1,4 +1,4 @@
-"""A refusal: the findings, the lines at fault and the nearest known-good stacks."""
+"""Build a refusal from its findings, the lines at fault and the nearest known-good stacks."""
 
 from __future__ import annotations
 
@@ -34,33 +34,37 @@ class StackIndexError(OutsideError):
 
 
 def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
-    """Told of the build that comes closest, by preference a stack."""
+    """Return the refusal for when no build of torch fits, with the errors of the closest build.
+
+    A stack is preferred as the closest build. With `stacks_only`, no other build is considered.
+    """
     target = ranking.judge.target
     if not ranking.unranked:
-        wanted = (
-            f"torch{ranking.asked.get(TORCH, RootRequirement()).specifier} {ranking.flavour or ''}".strip()
-        )
+        specifier = ranking.requirements.get(TORCH, RootRequirement()).specifier
+        wanted = f"torch{specifier} {ranking.flavour or ''}".strip()
         message = f"the matrix has no {wanted} for {target} ({target.backend})"
         fix = "Loosen the bound on torch, or drop the list's line for PyTorch's index."
         return refusal(ranking, [Finding(finding_ids.NO_STACK, "error", (TORCH,), message, fix)])
-    choices = [choice for choice in ranking.unranked if choice.stack or not stacks_only]
+    candidates = [candidate for candidate in ranking.unranked if candidate.stack or not stacks_only]
     # A torch that is right in itself, and that no extension objects to, shows where the fault lies.
     blameless = [
-        choice
-        for choice in choices
-        if choice.stack
-        and not any(e.packages == (TORCH,) or e.id == finding_ids.TORCH_MISMATCH for e in choice.errors)
+        candidate
+        for candidate in candidates
+        if candidate.stack
+        and not any(e.packages == (TORCH,) or e.id == finding_ids.TORCH_MISMATCH for e in candidate.errors)
     ]
 
-    def faults(choice: TorchCandidate) -> tuple[bool, int, bool]:
+    def faults(candidate: TorchCandidate) -> tuple[bool, int, bool]:
         return (
-            choice.stack is None and any(error.packages == (TORCH,) for error in choice.errors),
-            len(choice.errors),
-            any(error.id == finding_ids.TORCH_MISMATCH for error in choice.errors),
+            candidate.stack is None and any(error.packages == (TORCH,) for error in candidate.errors),
+            len(candidate.errors),
+            any(error.id == finding_ids.TORCH_MISMATCH for error in candidate.errors),
         )
 
-    least = min(map(faults, blameless or choices))
-    closest = next(ranking.in_order(choice for choice in blameless or choices if faults(choice) == least))
+    least = min(map(faults, blameless or candidates))
+    closest = next(
+        ranking.in_order(candidate for candidate in blameless or candidates if faults(candidate) == least)
+    )
     errors = closest.errors
     if len(target.gpus) > 1:
         fix = "No one build that fits serves all of these GPUs: lock each on its own."
@@ -71,92 +75,100 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
 
 
 def refusal(ranking: Ranking, findings: list[Finding], lines: list[Line] | None = None) -> Refusal:
+    """Return a refusal that quotes the user's lines at fault and suggests the nearest known-good stacks."""
     names = [
         name
-        for name, requested in ranking.asked.items()
+        for name, requested in ranking.requirements.items()
         if requested.lines and any(name in f.packages for f in findings)
     ]
-    lines = lines or [line for name in names for line in ranking.asked[name].lines]
+    lines = lines or [line for name in names for line in ranking.requirements[name].lines]
     details: list[str] = []
     if any("zluda" in finding.packages for finding in findings):
         judge = Judge(ranking.judge.matrix, replace(ranking.judge.target, zluda=None))
         nearest = [
-            ("drop --zluda", _in_words(choice, [])) for choice in Ranking(judge, ranking.asked).fitting()
+            ("drop --zluda", _describe_stack(candidate, []))
+            for candidate in Ranking(judge, ranking.requirements).fitting()
         ][:1]
     else:
-        nearest = list(_nearest(ranking, names) if names else _best(ranking, findings))
+        nearest = list(_nearest_stacks(ranking, names) if names else _best_stack(ranking, findings))
     if nearest:
         width = max(len(label) for label, _ in nearest)
         details += ["Nearest known-good stacks:", *(f"  {label:<{width}}  {row}" for label, row in nearest)]
     return Unsatisfied(findings, lines, details)
 
 
-def _best(ranking: Ranking, findings: list[Finding]) -> Iterator[tuple[str, str]]:
-    """Where another package brought the wrong torch: the stack that it would have to accept."""
-    choice = next((choice for choice in ranking.fitting() if choice.stack), None)
-    if choice and any(TORCH in finding.packages for finding in findings):
-        yield "for this target", _in_words(choice, [])
+def _best_stack(ranking: Ranking, findings: list[Finding]) -> Iterator[tuple[str, str]]:
+    """Yield the target's best stack, for when a dependency rather than a line asked for the wrong torch."""
+    candidate = next((candidate for candidate in ranking.fitting() if candidate.stack), None)
+    if candidate and any(TORCH in finding.packages for finding in findings):
+        yield "for this target", _describe_stack(candidate, [])
 
 
 def _changes(
-    asked: Mapping[str, RootRequirement], at_fault: list[str]
+    requirements: Mapping[str, RootRequirement], at_fault: list[str]
 ) -> Iterator[tuple[str, dict[str, RootRequirement]]]:
-    """Ways to change the request, the smallest first."""
+    """Yield ways to change the requirements, the smallest first, as a label and the changed requirements."""
 
     def freeing(names: list[str], dropped: str = "") -> dict[str, RootRequirement]:
         return {
             name: RootRequirement(extras=requested.extras, required=requested.required)
             if name in names
             else requested
-            for name, requested in asked.items()
+            for name, requested in requirements.items()
             if name != dropped
         }
 
-    pinned = [name for name in at_fault if asked[name].specifier]
+    pinned = [name for name in at_fault if requirements[name].specifier]
     for name in reversed(pinned) if len(pinned) > 1 else ():
         changed = freeing([other for other in pinned if other != name])
         yield f"keep {name}", changed
-        yield f"keep {name}", {**changed, name: asked[name].unlabelled()}
+        yield f"keep {name}", {**changed, name: requirements[name].unlabelled()}
     if pinned:
         yield f"change {' and '.join(pinned)}", freeing(pinned)
     for name in at_fault:
-        if name != TORCH and not asked[name].specifier:
+        if name != TORCH and not requirements[name].specifier:
             yield f"drop {name}", freeing([], name)
-    yield "change every pin", freeing(list(asked))
+    yield "change every pin", freeing(list(requirements))
 
 
-def _nearest(ranking: Ranking, at_fault: list[str]) -> Iterator[tuple[str, str]]:
-    pin = ranking.asked.get(TORCH, RootRequirement()).pin
+def _nearest_stacks(ranking: Ranking, at_fault: list[str]) -> Iterator[tuple[str, str]]:
+    """Yield a label and the nearest known-good stack for each change to the requirements that helps."""
+    pin = ranking.requirements.get(TORCH, RootRequirement()).pin
     releases = sorted({stack.torch for stack in ranking.judge.stacks} | ({public(pin)} if pin else set()))
     place = {release: number for number, release in enumerate(releases)}
 
-    def distance(choice: TorchCandidate) -> int:
-        return abs(place[public(choice.torch)] - place[public(pin)]) if pin else 0
+    def distance(candidate: TorchCandidate) -> int:
+        return abs(place[public(candidate.torch)] - place[public(pin)]) if pin else 0
 
     shown: set[str] = set()
-    for label, asked in _changes(ranking.asked, at_fault):
+    for label, requirements in _changes(ranking.requirements, at_fault):
         if label in shown or (shown and label.startswith("change")):
             continue
-        changed = Ranking(ranking.judge, asked)
-        stacks = sorted((choice for choice in changed.unranked if choice.stack), key=distance)
+        changed = Ranking(ranking.judge, requirements)
+        stacks = sorted((candidate for candidate in changed.unranked if candidate.stack), key=distance)
         rings = (changed.fitting(ring) for _, ring in itertools.groupby(stacks, distance))
         if (closest := next(itertools.chain.from_iterable(rings), None)) is None:
             continue
         shown.add(label)
-        yield label, _in_words(closest, at_fault)
+        yield label, _describe_stack(closest, at_fault)
         if label.startswith("change") and (best := next(changed.fitting(stacks))) is not closest:
-            yield "or unpin", _in_words(best, at_fault)
+            yield "or unpin", _describe_stack(best, at_fault)
 
 
-def _in_words(choice: TorchCandidate, at_fault: list[str]) -> str:
-    parts = [f"torch {choice.torch}"]
-    if (cell := choice.cell("torchvision")) and "torchvision" not in choice.asked and not cell.unavailable:
-        known = cell.versions.filter(choice.judge.matrix.builds("torchvision"))
+def _describe_stack(candidate: TorchCandidate, at_fault: list[str]) -> str:
+    """Describe a stack by its versions of torch, torchvision and the user's packages that matter here."""
+    parts = [f"torch {candidate.torch}"]
+    if (
+        (cell := candidate.cell("torchvision"))
+        and "torchvision" not in candidate.requirements
+        and not cell.unavailable
+    ):
+        known = cell.versions.filter(candidate.judge.matrix.builds("torchvision"))
         parts.append(f"torchvision {max(known, default=cell.versions)}")
-    for name, requested in sorted(choice.asked.items(), key=lambda item: item[0] != "torchvision"):
-        if name != TORCH and requested.required and (name in at_fault or choice.cell(name)):
-            bounds = [d.requirement.specifier for d in choice.constraints if d.requirement.name == name]
-            if version := choice.best_version(name):
+    for name, requested in sorted(candidate.requirements.items(), key=lambda item: item[0] != "torchvision"):
+        if name != TORCH and requested.required and (name in at_fault or candidate.cell(name)):
+            bounds = [d.requirement.specifier for d in candidate.constraints if d.requirement.name == name]
+            if version := candidate.best_version(name):
                 parts.append(f"{name} {public(version)}")
             elif bounds:
                 parts.append(f"{name}{bounds[0]}")

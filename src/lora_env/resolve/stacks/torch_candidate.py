@@ -1,4 +1,4 @@
-"""One build of torch, and what it allows of everything else. No network is needed."""
+"""Work out which versions of other packages go with one build of torch, without using the network."""
 
 from __future__ import annotations
 
@@ -19,13 +19,20 @@ from lora_env.values import replace
 
 
 class TorchCandidate:
+    """One build of torch under consideration, judged against the target and the user's requirements."""
+
     def __init__(
-        self, judge: Judge, torch: Version, asked: Mapping[str, RootRequirement], *, relaxed: bool = False
+        self,
+        judge: Judge,
+        torch: Version,
+        requirements: Mapping[str, RootRequirement],
+        *,
+        relaxed: bool = False,
     ) -> None:
-        """`relaxed` admits versions outside the stack's cells, as long as the judge finds no fault."""
+        """With `relaxed`, versions outside the stack's cells are allowed if the judge finds no fault."""
         self.judge = judge
         self.torch = torch
-        self.asked = asked
+        self.requirements = requirements
         self.relaxed = relaxed
         self._objections: dict[tuple[str, Version], Finding | None] = {}
         self.stack = judge.stack(torch)
@@ -38,18 +45,22 @@ class TorchCandidate:
             )
 
     def cell(self, name: str) -> Cell | None:
+        """Return the stack's cell for a package, or None if there is no stack or no such column."""
         column = self.judge.matrix.catalog.package(name).column
         return self.stack.cells[column] if self.stack and column else None
 
     def source(self, name: str) -> str:
-        """The index that a package comes from. No name outside that index's own list is opened to it."""
+        """Return the index that a package comes from.
+
+        A stack's index serves only the packages that the catalog lists for it. All others come from PyPI.
+        """
         cell = self.cell(name)
         index = cell.index if cell and cell.offers(name) else self.index
         other = self.judge.matrix.catalog.indexes.get(index.partition("/")[0])
         return index if other and other.holds(name) else PYPI
 
     def as_built(self, name: str, version: Version) -> Version:
-        """The version with the label of the build that this choice would take."""
+        """Return the version with the label, such as `+cu121`, of the build that goes with this torch."""
         if self.source(name) != PYPI:
             has_builds = name in self.judge.matrix.built_packages
             return labelled(version, self.flavour) if has_builds else version
@@ -58,30 +69,34 @@ class TorchCandidate:
 
     @cached_property
     def constraints(self) -> list[MatrixConstraint]:
+        """The bounds that the matrix puts on other packages when this torch is locked."""
         return self.judge.demands(TORCH, self.torch, self.torch)
 
     @cached_property
     def plugins(self) -> dict[str, Cell]:
-        """The cells that are reached through another package's extra, by that package, where they fit."""
+        """The cells of GPU plugins, keyed by the package (such as jax) whose extra brings the plugin.
+
+        A cell is left out if the user asks for the `cpu` extra, or for versions outside the cell.
+        """
         cells = self.stack.cells.values() if self.stack else ()
         return {
             cell.via.name: cell
             for cell in cells
             if cell.via
-            and "cpu" not in (requested := self.asked.get(cell.via.name, RootRequirement())).extras
+            and "cpu" not in (requested := self.requirements.get(cell.via.name, RootRequirement())).extras
             and not disjoint(requested.specifier, cell.versions)
         }
 
     def gpu_extras(self, name: str) -> list[str]:
-        """The extras that bring a package's kernels for the target's GPUs, or for all if none is named."""
+        """Return the extras that bring a package's kernels for the target's GPUs, or else for all GPUs."""
         if not (self.stack and self.stack.gpu_extra and (name == TORCH or self.cell(name))):
             return []
         architectures = [gpu.arch for gpu in self.judge.target.gpus] or self.stack.architectures
         return [self.stack.gpu_extra.replace("{arch}", arch) for arch in architectures]
 
-    def _within_cell(self, name: str, cell: Cell) -> bool:
-        """A cell gives way only to a pin that admits nothing in it."""
-        requested = self.asked.get(name)
+    def _must_stay_in_cell(self, name: str, cell: Cell) -> bool:
+        """Return whether a package must stay within its cell: it must, unless the user's bounds forbid it."""
+        requested = self.requirements.get(name)
         if self.relaxed or requested is None:
             return not self.relaxed
         if not cell.offers(name):
@@ -91,7 +106,7 @@ class TorchCandidate:
         return not disjoint(SpecifierSet(f"=={public(pin)}") if pin else requested.specifier, cell.versions)
 
     def objection(self, name: str, version: Version) -> Finding | None:
-        """Why this version cannot be locked beside this torch."""
+        """Return the reason why this version cannot be locked beside this torch, or None if it can."""
         if (name, version) not in self._objections:
             self._objections[name, version] = self._objection(name, version)
         return self._objections[name, version]
@@ -111,9 +126,9 @@ class TorchCandidate:
                 version, True
             ):
                 return constraint.finding(f"{name} is {version}")
-        is_asked = self.asked.get(name, RootRequirement()).required
-        cell = self.cell(name) or (self.plugins.get(name) if is_asked else None)
-        if self.stack and cell and self._within_cell(name, cell):
+        is_required = self.requirements.get(name, RootRequirement()).required
+        cell = self.cell(name) or (self.plugins.get(name) if is_required else None)
+        if self.stack and cell and self._must_stay_in_cell(name, cell):
             if name not in self.plugins and not cell.offers(name):
                 return self.judge.unavailable(self.stack, name)
             if not cell.versions.contains(version, prereleases=True):
@@ -125,17 +140,17 @@ class TorchCandidate:
 
     @cached_property
     def errors(self) -> list[Finding]:
-        """What rules this torch out for the target and the user's lines."""
+        """The errors that rule this torch out for the target and the user's requirements."""
         found = errors_in(self.judge.about(TORCH, self.torch, self.torch))
-        found += self._like_its_neighbour()
+        found += self._errors_of_nearest_release()
         found += self._unmet(self.constraints)
-        for name, requested in self.asked.items():
+        for name, requested in self.requirements.items():
             if requested.required and name != TORCH:
                 found += self._errors_of(name, requested)
         return once_each(found)
 
-    def _like_its_neighbour(self) -> list[Finding]:
-        """A release of PyPI's that the matrix lacks is taken to be built like the nearest that it has.
+    def _errors_of_nearest_release(self) -> list[Finding]:
+        """Judge a PyPI release that the matrix lacks like the nearest known release, and return its errors.
 
         Otherwise a new torch on Windows, which is a CPU build, would pass with only a warning.
         """
@@ -152,12 +167,15 @@ class TorchCandidate:
         ]
 
     def best_version(self, name: str) -> Version | None:
-        """The newest known version of an asked package that is right for this torch."""
-        return next((v for v in self._admitted(name, self.asked[name]) if not self._faults(name, v)), None)
+        """Return the newest known version of a requested package that works with this torch, or None."""
+        return next(
+            (v for v in self._admitted(name, self.requirements[name]) if not self._faults(name, v)), None
+        )
 
     def _admitted(
         self, name: str, requested: RootRequirement, within: SpecifierSet = ANY
     ) -> Iterator[Version]:
+        """Yield the known builds of a package that both the user's requirement and `within` allow."""
         if pin := requested.pin:
             yield self.as_built(name, pin)
             return
@@ -166,22 +184,26 @@ class TorchCandidate:
                 yield built
 
     def _errors_of(self, name: str, requested: RootRequirement) -> list[Finding]:
+        """Return the errors of a required package's newest version, unless some allowed version has none."""
         cell = self.cell(name)
         versions = self._admitted(name, requested)
         fallback = None
-        if self.stack and cell and not requested.pin and self._within_cell(name, cell):
+        if self.stack and cell and not requested.pin and self._must_stay_in_cell(name, cell):
             if not cell.offers(name):
                 return [self.judge.unavailable(self.stack, name)]
             # A cell may name versions whose builds the matrix does not list.
             versions, lowest = self._admitted(name, requested, cell.versions), _lowest(cell.versions)
             fallback = self.as_built(name, lowest) if lowest and requested.admits(lowest) else None
         if (newest := next(versions, fallback)) is None:
-            return self._ruled_out(name, requested)
+            return self._errors_of_range(name, requested)
         faults = self._faults(name, newest)
         return faults if faults and all(self._faults(name, version) for version in versions) else []
 
-    def _ruled_out(self, name: str, requested: RootRequirement) -> list[Finding]:
-        """Whether the rules forbid a whole range. A verdict can change only at a bound: try those."""
+    def _errors_of_range(self, name: str, requested: RootRequirement) -> list[Finding]:
+        """Return errors if the matrix's rules forbid every version that the user's requirement allows.
+
+        A rule's verdict can change only at a bound, so versions at and just above each bound are sampled.
+        """
         rules = self.judge.matrix.rules_of(name)
         if not rules:
             return []
@@ -212,25 +234,36 @@ class TorchCandidate:
                 yield Finding(rule.finding, "error", (name, "zluda"), message, rule.fix)
 
     def _faults(self, name: str, version: Version) -> list[Finding]:
+        """Return the errors of one version of a package beside this torch."""
         found = errors_in(self.judge.about(name, version, self.torch))
         found += self._unmet(self.judge.demands(name, version, self.torch))
         if found:
             return found
-        supplied = self.as_built(name, public(version))
-        if self.cell(name) and supplied.local and flavour_in(version.local) and supplied != version:
+        matching_build = self.as_built(name, public(version))
+        if (
+            self.cell(name)
+            and matching_build.local
+            and flavour_in(version.local)
+            and matching_build != version
+        ):
             message = f"{name} {version} is not the build that goes with torch {self.torch}"
             return [
                 Finding(
-                    finding_ids.CUDA_MISMATCH, "error", (name, TORCH), message, f"Use {name}=={supplied}."
+                    finding_ids.CUDA_MISMATCH,
+                    "error",
+                    (name, TORCH),
+                    message,
+                    f"Use {name}=={matching_build}.",
                 )
             ]
         objection = self.objection(name, version)
         return [objection] if objection else []
 
     def _unmet(self, constraints: list[MatrixConstraint]) -> Iterator[Finding]:
-        for constraint in (constraint for constraint in constraints if binds(constraint, self.asked)):
+        """Yield an error for each constraint that contradicts the user's lines or torch's own pins."""
+        for constraint in (constraint for constraint in constraints if binds(constraint, self.requirements)):
             name, specifier = constraint.requirement.name, constraint.requirement.specifier
-            requested = self.asked.get(name)
+            requested = self.requirements.get(name)
             if requested and requested.required and disjoint(requested.specifier, specifier):
                 yield constraint.finding(f"{name}{requested.specifier} is asked for")
             for pin in self.judge.torch_pins(self.torch) if constraint.parent != TORCH else ():
@@ -242,6 +275,6 @@ class TorchCandidate:
 
 
 def _lowest(specifier: SpecifierSet) -> Version | None:
-    """A version inside a cell, to stand for a package whose own builds the matrix does not list."""
+    """Return a cell's lower bound, which stands in for a package whose builds the matrix does not list."""
     bounds = [clause.version for clause in specifier if clause.operator in ("==", "~=", ">=")]
     return Version(bounds[0].removesuffix(".*")) if bounds else None
