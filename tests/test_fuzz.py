@@ -3,7 +3,6 @@
 Requirement lists, logs and GPU names have theirs beside their other tests. `FUZZ_EXAMPLES` sets how many.
 """
 
-import contextlib
 import json
 import os
 
@@ -82,11 +81,10 @@ def test_lockfiles(matrix, data):
     except UsageError as error:
         assert error.findings[0].fix
         return
-    with contextlib.suppress(UsageError):  # What is empty is not written, and may then be missed.
+    if not lock.zluda or lock.zluda.hip_sdks:  # An empty list is not written, and this key is required.
         assert loads(dumps(lock), "it") == replace(lock, edited=False)
     assert refresh_command(lock, CHECKOUT / "it", CHECKOUT, matrix).startswith("lora-env lock")
-    with contextlib.suppress(UsageError):
-        assert all(f.message for f in Judge(matrix, lock.target).findings(lock.builds, whole=True))
+    assert all(f.message for f in Judge(matrix, lock.target).findings(lock.builds, whole=True))
 
 
 @fuzz

@@ -100,6 +100,13 @@ def test_sd_scripts(live):
     assert {package.source for package in live.only_lock.packages} == {"pypi", "path"}
 
 
+def test_the_sd_scripts_preset(live):
+    """Unlike the trainer's own list, the preset is in every clone."""
+    result = live.lock("--preset", "sd-scripts", *A100)
+    assert {"torch", "torchvision", "transformers", "diffusers"} <= set(result.packages)
+    assert (result.ids(), result.json["locks"][0]["flavour"]) == (set(), "cu128")
+
+
 def test_our_pins_are_uvs_where_no_rule_applies(live):
     lines = [
         "torch==2.7.1",

@@ -192,7 +192,10 @@ def test_collect_env_names_its_own_machine(project):
 def test_only_what_a_label_says_counts_against_an_unknown_version(project, text, target, faults):
     result = paste(project, text, *target)
     assert (result.code, result.ids()) == (int(bool(faults)), faults)
-    assert "dev" not in text or faults or result.ids("warning") == {"unverified"}
+
+
+def test_a_nightly_that_nothing_speaks_against_is_unverified(project):
+    assert paste(project, "torch==2.6.0.dev20241112+cu124", *A100).ids("warning") == {"unverified"}
 
 
 @given(

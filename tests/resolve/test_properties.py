@@ -1,4 +1,4 @@
-"""Whatever `lock` writes, the judge accepts and every dependency is met."""
+"""`lock` succeeds wherever a brute-force search does, and what it writes meets every dependency."""
 
 import itertools
 import os
@@ -8,13 +8,14 @@ import pytest
 from hypothesis import HealthCheck, example, given, settings
 from hypothesis import strategies as st
 from packaging.requirements import Requirement
+from packaging.version import Version
 
 from lora_env.errors import Refusal
 from lora_env.findings import errors_in
 from lora_env.index.sources import Sources
 from lora_env.lockfile.format import dumps, loads
 from lora_env.matrix.judge import Judge
-from lora_env.platforms import applies
+from lora_env.platforms import applies, tag_ranks
 from lora_env.project.inputs import InputOptions, gather
 from lora_env.project.settings import Settings
 from lora_env.resolve.locker import Locker, TargetRequest
@@ -65,10 +66,14 @@ def own_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("PIP_CONFIG_FILE", os.devnull)
 
 
-def locked(matrix, index, root, lines, gpu="a100", driver=None):
-    target = Target(
+def target_for(matrix, gpu, driver):
+    return Target(
         os="linux", arch="x86_64", python="3.11", backend="cuda", gpus=(matrix.gpus.find(gpu),), driver=driver
     )
+
+
+def locked(matrix, index, root, lines, gpu="a100", driver=None):
+    target = target_for(matrix, gpu, driver)
 
     def sources():
         mirrors = {"pytorch": f"{index.url}/whl"}
@@ -129,15 +134,50 @@ def test_a_lock_is_found_exactly_when_one_exists(matrix, server, tmp_path, unive
         assert assert_complete(lock, index, lines) == set(lock.builds)
 
 
+def has_flawless_solution(judge, index, queue, pins):
+    """Try every served version of every needed package, until the judge has no remark on the whole set."""
+    if not queue:
+        return not judge.findings(pins, whole=True)
+    needed, *rest = queue
+    for file_name, served in index.folders["simple"].get(needed.name, {}).items():
+        if tag_ranks(judge.target.platform, judge.target.python).of(file_name) is None:
+            continue
+        version = Version(file_name.split("-")[1])
+        if version not in needed.specifier or pins.get(needed.name, version) != version:
+            continue
+        tried = {**pins, needed.name: version}
+        extras = needed.extras if needed.name in pins else {"", *needed.extras}
+        declared = map(Requirement, message_from_string(served.metadata).get_all("Requires-Dist", []))
+        further = [
+            one for one in declared if any(applies(one.marker, judge.target, extra) for extra in extras)
+        ]
+        if not errors_in(judge.findings(tried)) and has_flawless_solution(
+            judge, index, [*rest, *further], tried
+        ):
+            return True
+    return False
+
+
+def test_the_brute_force_search_tells_good_lists_from_bad(pypi, pypi_only):
+    judge = Judge(pypi_only, target_for(pypi_only, "a100", None))
+    assert has_flawless_solution(judge, pypi, [Requirement("torch"), Requirement("xformers")], {})
+    mismatched = [Requirement("torch==2.6.0"), Requirement("torchvision==0.20.1")]
+    assert not has_flawless_solution(judge, pypi, mismatched, {})
+
+
 @SHARED_FIXTURES
 @given(
     lines=st.lists(LINES, min_size=1, max_size=4),
     gpu=st.sampled_from(["a100", "v100", "GTX 1080", "4090", "5090"]),
     driver=st.sampled_from([None, "535.104", "580.95"]),
 )
-def test_the_judge_accepts_every_lock(matrix, pypi, tmp_path, pypi_only, lines, gpu, driver):
+@example(lines=["torch", "xformers"], gpu="a100", driver=None)
+def test_a_list_that_can_work_on_the_gpu_is_locked(matrix, pypi, tmp_path, pypi_only, lines, gpu, driver):
     lock = locked(pypi_only, pypi, tmp_path, lines, gpu, driver)
-    if lock:
+    if lock is None:
+        judge = Judge(pypi_only, target_for(pypi_only, gpu, driver))
+        assert not has_flawless_solution(judge, pypi, [Requirement(line) for line in lines], {})
+    else:
         assert errors_in(Judge(matrix, lock.target).findings(lock.builds, whole=True)) == []
         assert assert_complete(lock, pypi, lines) <= set(lock.builds)
         assert loads(dumps(lock), "a lock") == lock
