@@ -45,7 +45,7 @@ def _only_setup_py_counts(folder: Path) -> bool:
             return False
     if not (folder / "setup.cfg").is_file():
         return True
-    import configparser
+    import configparser  # Few projects have a setup.cfg, so most locks need not load it.
 
     config = configparser.RawConfigParser()
     try:

@@ -20,6 +20,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import InvalidVersion, Version
 
 from lora_env import uv
+from lora_env.distributions.metadata import headers_of
 from lora_env.errors import UsageError
 from lora_env.files import write_atomically
 from lora_env.matrix.rules import requirement
@@ -102,7 +103,7 @@ class Installed(Struct, frozen=True, dict=True):
     @cached_property
     def metadata_text(self) -> str:
         """Return the headers of the package's METADATA or PKG-INFO."""
-        return _headers(
+        return headers_of(
             _first_text(self.linked_metadata) if self.linked_metadata else self._text("METADATA", "PKG-INFO")
         )
 
@@ -147,11 +148,6 @@ def _first_text(*paths: Path) -> str:
     return ""
 
 
-def _headers(metadata: str) -> str:
-    """Return METADATA without the long description, which is most of it and slow to parse."""
-    return metadata.partition("\n\n")[0] + "\n"
-
-
 def _parse_metadata(headers: str) -> RawMetadata:
     # It brings the `email` package, which commands that read no installed requirement need not load.
     from packaging.metadata import parse_email
@@ -186,7 +182,7 @@ def _linked_in(site_packages: Path) -> Iterator[Installed]:
         with contextlib.suppress(OSError, ValueError):
             project = site_packages / os.fsdecode(link.read_bytes().partition(b"\n")[0].strip())
             for path in project.glob("*.egg-info/PKG-INFO"):
-                fields = _parse_metadata(_headers(_first_text(path)))
+                fields = _parse_metadata(headers_of(_first_text(path)))
                 # A project that was renamed leaves an `.egg-info` of its old name beside the new one.
                 is_own = canonicalize_name(fields.get("name", "")) == name
                 if "version" in fields and (is_own or not metadata):

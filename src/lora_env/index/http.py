@@ -58,7 +58,7 @@ def _ssl_context() -> ssl.SSLContext:
             ) from None
     if context:
         return context
-    import truststore
+    import truststore  # It loads ssl, which a command that makes no request does without.
 
     return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 

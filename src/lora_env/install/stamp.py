@@ -54,7 +54,7 @@ def _adapters() -> list[object]:
     """Return the device id and the driver's version of each display adapter in Windows' registry."""
     found: list[object] = []
     if sys.platform == "win32":
-        import winreg
+        import winreg  # Only Windows has this module.
 
         with winreg.OpenKey(winreg.HKEY_LOCAL_MACHINE, _DISPLAY_CLASS) as parent:
             for number in range(winreg.QueryInfoKey(parent)[0]):

@@ -92,10 +92,15 @@ def advice(
         return
     if len(pins) >= _FEWEST_PINS:
         message = (
-            f"the list's newest pin is of {max(pins)[0][:10]}, and what it leaves unpinned has moved on since"
+            f"the list's newest pin is from {max(pins)[0][:10]}, "
+            "and the packages that it does not pin may have changed too much since then"
         )
         yield Finding(
-            finding_ids.OLD_LIST, "note", (), message, "--exclude-newer auto takes the releases of its time."
+            finding_ids.OLD_LIST,
+            "note",
+            (),
+            message,
+            "Pass --exclude-newer auto to use the releases of that time.",
         )
 
 
@@ -105,7 +110,7 @@ def exceptions(solution: Solution) -> Iterator[Finding]:
     releases = {name: one.release for name, one in sorted(solution.chosen.items()) if one.release}
     if late := [name for name, release in releases.items() if finder.is_late(release)]:
         own = [name for name in late if not finder.judge.matrix.catalog.package(name).is_gpu_library]
-        message = f"for the stack's sake, these are newer than {finder.cutoff[:10]}: {', '.join(own or late)}"
+        message = f"the stack needs these, though newer than {finder.cutoff[:10]}: {', '.join(own or late)}"
         yield Finding(finding_ids.EXCLUDE_NEWER, "note", tuple(late), message)
     undated = [
         name
@@ -113,7 +118,7 @@ def exceptions(solution: Solution) -> Iterator[Finding]:
         if not release.uploaded and not finder.judge.matrix.governs(name)
     ]
     if undated:
-        message = f"--exclude-newer cannot hold for {', '.join(undated[:8])}: the index gives no upload times"
+        message = f"--exclude-newer cannot apply to {', '.join(undated[:8])}: the index gives no upload times"
         yield Finding(
             finding_ids.EXCLUDE_NEWER, "warning", tuple(undated), message, "Use an index that gives them."
         )

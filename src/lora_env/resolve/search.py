@@ -141,7 +141,10 @@ class Search:
         ]
         if known and known[0].stack and not ranking.serves_assumed_driver(known[0]):
             driver = known[0].stack.driver
-            yield f"torch {known[0].torch} needs no such request: pass --driver if yours is {driver}+."
+            yield (
+                f"torch {known[0].torch} can be locked without that index: "
+                f"pass --driver if your driver is {driver} or later."
+            )
 
     def _in_stack(self, name: str) -> bool:
         """Return whether a package is torch or has a column in the matrix's stacks."""

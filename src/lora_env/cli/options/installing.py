@@ -1,4 +1,4 @@
-"""The commands that turn a lock into an environment."""
+"""The options of `sync`, `run`, `export` and `download`, which install a lock or use what is installed."""
 
 from __future__ import annotations
 
@@ -10,27 +10,42 @@ from lora_env.cli.options import common
 
 def sync(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "lockfile", nargs="?", type=Path, help="default: the one in lockfiles/ that fits this machine"
+        "lockfile",
+        nargs="?",
+        type=Path,
+        help="the lock to install (default: the one in lockfiles/ that fits this machine)",
     )
     parser.add_argument(
-        "--gpu", action="append", default=[], metavar="NAME", help="instead of the GPU found, or cpu"
+        "--gpu",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="install for this GPU, or for cpu, instead of the GPU that is found",
     )
-    parser.add_argument("--locked", action="store_true", help="exit 1 if the lock is stale or none fits")
-    parser.add_argument("--exact", action="store_true", help="also remove what was added by hand")
+    parser.add_argument(
+        "--locked", action="store_true", help="fail if the lock is out of date, or if no lock fits"
+    )
+    parser.add_argument(
+        "--exact", action="store_true", help="also remove the packages that you added by hand"
+    )
     parser.add_argument("--reinstall", action="store_true", help="install every package again")
-    parser.add_argument("--no-import-test", action="store_true", help="do not import the stack afterwards")
-    parser.add_argument("--dry-run", action="store_true", help="show what would change")
-    parser.add_argument("--no-build", action="store_true", help="exit 1 rather than build from source")
+    parser.add_argument(
+        "--no-import-test", action="store_true", help="skip the test that imports torch and its companions"
+    )
+    parser.add_argument("--dry-run", action="store_true", help="show what would change, and change nothing")
+    parser.add_argument(
+        "--no-build", action="store_true", help="fail rather than build a package from source"
+    )
     parser.add_argument(
         "--wheels", type=Path, metavar="DIR", help="install from a folder that `download` filled"
     )
     where = parser.add_mutually_exclusive_group()
-    where.add_argument("--venv", type=Path, metavar="DIR", help="default: .venv")
+    where.add_argument("--venv", type=Path, metavar="DIR", help="the venv to install into (default: .venv)")
     where.add_argument("--system", action="store_true", help="install into the Python that runs lora-env")
     parser.add_argument(
         "--break-system-packages",
         action="store_true",
-        help="with --system: even if the OS manages that Python",
+        help="with --system, install even if the OS manages that Python",
     )
     common.network(parser)
     common.matrix_and_json(parser)
@@ -38,11 +53,16 @@ def sync(parser: argparse.ArgumentParser) -> None:
 
 
 def export(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("lockfile", type=Path)
+    parser.add_argument("lockfile", type=Path, help="the lock to export")
     parser.add_argument(
-        "--format", required=True, choices=("pylock", "requirements"), help="PEP 751, or a list with hashes"
+        "--format",
+        required=True,
+        choices=("pylock", "requirements"),
+        help="a pylock.toml (PEP 751), or a requirements.txt with hashes",
     )
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: standard output")
+    parser.add_argument(
+        "-o", "--output", type=Path, metavar="FILE", help="the file to write (default: standard output)"
+    )
     common.network(parser)
     common.matrix_and_json(parser)
     parser.epilog = "Example: lora-env export lockfiles/NAME.toml --format pylock -o pylock.toml"
@@ -50,13 +70,21 @@ def export(parser: argparse.ArgumentParser) -> None:
 
 def download(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "lockfile", nargs="?", type=Path, help="default: the only one, or the one that fits this machine"
+        "lockfile",
+        nargs="?",
+        type=Path,
+        help="the lock to download (default: the only one, or the one that fits this machine)",
     )
     parser.add_argument(
         "--gpu", action="append", default=[], metavar="NAME", help="choose the lock for this GPU"
     )
     parser.add_argument(
-        "-o", "--output", type=Path, default=Path("wheels"), metavar="DIR", help="default: wheels"
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("wheels"),
+        metavar="DIR",
+        help="the folder to fill (default: wheels)",
     )
     common.network(parser)
     common.matrix_and_json(parser)
@@ -66,7 +94,7 @@ def download(parser: argparse.ArgumentParser) -> None:
 
 
 def run(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--venv", type=Path, metavar="DIR", help="default: .venv")
+    parser.add_argument("--venv", type=Path, metavar="DIR", help="the venv to run in (default: .venv)")
     parser.add_argument("words", nargs=argparse.REMAINDER, metavar="-- COMMAND...")
     parser.epilog = "Example: lora-env run -- python train.py --steps 100"
 

@@ -8,8 +8,9 @@ from packaging.requirements import Requirement
 from packaging.version import Version
 
 from lora_env.curate.lint import single_values
-from lora_env.curate.lint.faults import CONTRADICTION, MALFORMED, Fault, Place
+from lora_env.curate.lint.faults import Fault, Place
 from lora_env.curate.lint.reading import ReviewedMatrix
+from lora_env.finding_ids import MATRIX_CONTRADICTION, MATRIX_MALFORMED
 from lora_env.findings import Finding, errors_in
 from lora_env.matrix.flavours import labelled
 from lora_env.matrix.judge import TORCH, Judge
@@ -28,7 +29,7 @@ def check_index(
         hosts = [name for name, other in matrix.catalog.indexes.items() if other.holds(package)]
         choices = " or ".join([PYPI, *(f"{name}/{stack.flavour}" for name in hosts)])
         problem = f"takes {package} from {index}, which has no {stack.flavour} build of it"
-        yield place.fault(CONTRADICTION, key, problem, f"Use {choices}.")
+        yield place.fault(MATRIX_CONTRADICTION, key, problem, f"Use {choices}.")
 
 
 def check_cells(matrix: ReviewedMatrix, place: Place, stack: Stack) -> Iterator[Fault]:
@@ -49,7 +50,7 @@ def _check_zluda_cell(matrix: ReviewedMatrix, place: Place, stack: Stack, cell: 
     """Yield a fault unless exactly the stacks of the zluda backend name ZLUDA releases, and known ones."""
     if ("zluda" in stack.backends) == bool(cell.unavailable):
         fix = "Give ZLUDA's releases in a stack of the zluda backend, and in no other."
-        yield place.fault(CONTRADICTION, "zluda", "does not agree with `backends`", fix)
+        yield place.fault(MATRIX_CONTRADICTION, "zluda", "does not agree with `backends`", fix)
     elif not cell.unavailable and "zluda" not in matrix.damaged and matrix.files["zluda"]:
         known = [Version(release.version) for release in matrix.zluda.releases]
         yield from _check_bounds(place, "zluda", cell, known, "zluda.toml")
@@ -66,21 +67,28 @@ def _check_cell(
             not cell.offers(pin.name) or (cell.versions and cell.versions != pin.specifier)
         ):
             problem = f"is {'unavailable' if cell.unavailable else f'{cell.package}{cell.versions}'}"
-            yield place.fault(CONTRADICTION, column, f"{problem}, and torch requires {pin}", f"Use {pin}.")
+            yield place.fault(
+                MATRIX_CONTRADICTION, column, f"{problem}, and torch requires {pin}", f"Use {pin}."
+            )
     if cell.unavailable:
         return
     if catalog.package(cell.package).column != column:
         fix = f'Name a package that has `column = "{column}"` in catalog.toml.'
         yield place.fault(
-            CONTRADICTION, column, f"names {cell.package}, which does not belong in this column", fix
+            MATRIX_CONTRADICTION, column, f"names {cell.package}, which does not belong in this column", fix
         )
     if cell.via and catalog.package(cell.via.name).plugin_column != column:
         fix = f'Name a package that has `plugin-column = "{column}"` in catalog.toml.'
-        yield place.fault(CONTRADICTION, column, f"is reached through {cell.via}, which has no plugins", fix)
+        yield place.fault(
+            MATRIX_CONTRADICTION, column, f"is reached through {cell.via}, which has no plugins", fix
+        )
     yield from check_index(matrix, place, column, cell.index, cell.package, stack)
     if single_values.admits_nothing(cell.versions):
         yield place.fault(
-            CONTRADICTION, column, f"is {cell.versions}, which no version can satisfy", "Correct its bounds."
+            MATRIX_CONTRADICTION,
+            column,
+            f"is {cell.versions}, which no version can satisfy",
+            "Correct its bounds.",
         )
     if cell.package not in matrix.built_packages:
         return
@@ -93,7 +101,7 @@ def _check_cell(
         error = _first_error(judges[len(judges) // 2], stack, cell.package, built, pins)
         if error and all(_first_error(judge, stack, cell.package, built, pins) for judge in judges):
             problem = f"admits {version}, but {error.message}"
-            yield place.fault(CONTRADICTION, column, problem, f"Leave {version} out of the cell.")
+            yield place.fault(MATRIX_CONTRADICTION, column, problem, f"Leave {version} out of the cell.")
 
 
 def _check_bounds(place: Place, column: str, cell: Cell, known: list[Version], where: str) -> Iterator[Fault]:
@@ -105,13 +113,17 @@ def _check_bounds(place: Place, column: str, cell: Cell, known: list[Version], w
     ]
     if unknown := [version for version in named if version not in known]:
         problem = f"names {cell.package} {unknown[0]}, which is not in {where}"
-        yield place.fault(CONTRADICTION, column, problem, "Name a release that is there, or add this one.")
+        yield place.fault(
+            MATRIX_CONTRADICTION, column, problem, "Name a release that is there, or add this one."
+        )
     elif not list(cell.versions.filter(known, prereleases=True)):
         problem = f"is {cell.versions}, which admits no release in {where}"
-        yield place.fault(CONTRADICTION, column, problem, "Name a release that is there.")
+        yield place.fault(MATRIX_CONTRADICTION, column, problem, "Name a release that is there.")
     elif cell.versions.contains("99999"):
         problem = "has no upper bound, so it vouches for releases that nobody has read"
-        yield place.fault(MALFORMED, column, problem, f"Add <={max(cell.versions.filter(known, True))}.")
+        yield place.fault(
+            MATRIX_MALFORMED, column, problem, f"Add <={max(cell.versions.filter(known, True))}."
+        )
 
 
 def _first_error(

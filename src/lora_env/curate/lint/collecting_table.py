@@ -7,8 +7,8 @@ import re
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
-from lora_env.curate.lint.faults import MALFORMED, NO_SOURCE, UNKNOWN_KEY, Fault, Place
-from lora_env.finding_ids import FindingId
+from lora_env.curate.lint.faults import Fault, Place
+from lora_env.finding_ids import MATRIX_MALFORMED, MATRIX_NO_SOURCE, MATRIX_UNKNOWN_KEY, FindingId
 from lora_env.tables import Table
 from lora_env.values import replace
 
@@ -38,9 +38,9 @@ class CollectingTable(Table):
 
     def fail(self, key: str, problem: str) -> None:  # type: ignore[override]
         if key == "source" and key not in self:
-            self._note(NO_SOURCE, key, problem, CITE_A_SOURCE)
+            self._note(MATRIX_NO_SOURCE, key, problem, CITE_A_SOURCE)
         else:
-            self._note(MALFORMED, key, problem, f"{'Correct' if key in self else 'Add'} `{key}`.")
+            self._note(MATRIX_MALFORMED, key, problem, f"{'Correct' if key in self else 'Add'} `{key}`.")
 
     def only(self, *keys: str) -> Table:
         """Note each unknown key, and a `source` that is only a placeholder such as `TODO`."""
@@ -51,9 +51,9 @@ class CollectingTable(Table):
                 fix = (
                     f"Rename it to `{close[0]}`." if close else f"Remove it. The keys are {', '.join(keys)}."
                 )
-                self._note(UNKNOWN_KEY, key, "is not a known key", fix)
+                self._note(MATRIX_UNKNOWN_KEY, key, "is not a known key", fix)
         if "source" in keys and "source" in self and all(map(_PLACEHOLDER.fullmatch, self.texts("source"))):
-            self._note(NO_SOURCE, "source", "names no source", CITE_A_SOURCE, row_is_usable=True)
+            self._note(MATRIX_NO_SOURCE, "source", "names no source", CITE_A_SOURCE, row_is_usable=True)
         return self
 
     def _get(self, key: str, kind: type[T], default: T | None) -> T:

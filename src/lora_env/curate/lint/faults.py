@@ -5,20 +5,9 @@ from __future__ import annotations
 import re
 from pathlib import Path
 
-from lora_env import finding_ids
 from lora_env.finding_ids import FindingId
 from lora_env.findings import Severity
 from lora_env.values import Struct, replace
-
-MALFORMED = finding_ids.MATRIX_MALFORMED
-UNKNOWN_KEY = finding_ids.MATRIX_UNKNOWN_KEY
-UNREAD = finding_ids.MATRIX_UNREAD
-DUPLICATE = finding_ids.MATRIX_DUPLICATE
-OVERLAP = finding_ids.MATRIX_OVERLAP
-CONTRADICTION = finding_ids.MATRIX_CONTRADICTION
-NO_SOURCE = finding_ids.MATRIX_NO_SOURCE
-EXAMPLE = finding_ids.MATRIX_EXAMPLE
-SLOW_PATTERN = finding_ids.MATRIX_SLOW_PATTERN
 
 
 class Place(Struct, frozen=True):

@@ -5,15 +5,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 
 from lora_env.curate.lint.backtracking import SLOW_PATTERN_FIX, why_slow
-from lora_env.curate.lint.faults import CONTRADICTION, DUPLICATE, SLOW_PATTERN, Fault
+from lora_env.curate.lint.faults import Fault
 from lora_env.curate.lint.reading import Entry, ReviewedMatrix
+from lora_env.finding_ids import MATRIX_CONTRADICTION, MATRIX_DUPLICATE, MATRIX_SLOW_PATTERN
 from lora_env.matrix.gpus import name_key
 
 
 def check_gpus(matrix: ReviewedMatrix) -> Iterator[Fault]:
     """Yield the faults of the files in `gpus/`: slow noise patterns, duplicates and misleading aliases."""
     slow = [
-        file.place.fault(SLOW_PATTERN, "noise", f"holds {pattern!r}, which {reason}", SLOW_PATTERN_FIX)
+        file.place.fault(MATRIX_SLOW_PATTERN, "noise", f"holds {pattern!r}, which {reason}", SLOW_PATTERN_FIX)
         for file in matrix.files["gpus"]
         for pattern in file.table.texts("noise")
         if (reason := why_slow(pattern))
@@ -42,7 +43,9 @@ def _check_duplicates(matrix: ReviewedMatrix) -> Iterator[Fault]:
         for key, name, claim in claims:
             if earlier := first.get((row.folder, claim)):
                 problem = f"holds {name}, which {earlier[0].place} has under {earlier[1]}"
-                yield row.place.fault(DUPLICATE, key, problem, "Keep it only under its true architecture.")
+                yield row.place.fault(
+                    MATRIX_DUPLICATE, key, problem, "Keep it only under its true architecture."
+                )
             first[row.folder, claim] = (row, arch)
 
 
@@ -56,4 +59,6 @@ def _check_aliases(matrix: ReviewedMatrix, row: Entry) -> Iterator[Fault]:
                 problem = (
                     f"holds {alias}, which {f'is the {matched.name}' if matched else 'fits other cards too'}"
                 )
-                yield row.place.inside("aliases").fault(CONTRADICTION, card, problem, "Remove the alias.")
+                yield row.place.inside("aliases").fault(
+                    MATRIX_CONTRADICTION, card, problem, "Remove the alias."
+                )

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from lora_env.curate.lint.collecting_table import CollectingTable
-from lora_env.curate.lint.faults import DUPLICATE, MALFORMED, UNREAD, Fault, Place
+from lora_env.curate.lint.faults import Fault, Place
 from lora_env.curate.lint.kinds import KINDS, FileKind, Reader
 from lora_env.errors import UsageError
 from lora_env.files import read_text
+from lora_env.finding_ids import MATRIX_DUPLICATE, MATRIX_MALFORMED, MATRIX_UNREAD
 from lora_env.matrix.gpus import GpuTable
 from lora_env.matrix.load import Matrix, is_whole
 from lora_env.tables import BadFile, Table
@@ -83,7 +84,9 @@ class ReviewedMatrix(Matrix):
             name = name_of(row.value)
             if (earlier := first.setdefault((row.folder, name), row)) is not row:
                 problem = f"repeats {name}, which is {earlier.place}"
-                yield row.place.fault(DUPLICATE, key, problem, "Remove one of the two, or tell them apart.")
+                yield row.place.fault(
+                    MATRIX_DUPLICATE, key, problem, "Remove one of the two, or tell them apart."
+                )
 
     def _read_kind(self, kind: FileKind) -> None:
         """Parse every file of one kind, and then read their rows."""
@@ -95,7 +98,7 @@ class ReviewedMatrix(Matrix):
                 if not (kind.overlays or folder == self.folders[0] or is_whole(folder)):
                     problem = "is read only from the shipped matrix"
                     fix = "Use the project's settings instead."
-                    self.faults.append(place.fault(UNREAD, "", problem, fix, "warning"))
+                    self.faults.append(place.fault(MATRIX_UNREAD, "", problem, fix, "warning"))
                 try:
                     table = Table.parse(read_text(path), str(path), "Correct that line.")
                 except UsageError as error:
@@ -151,12 +154,12 @@ class ReviewedMatrix(Matrix):
                 is_hidden = any(part.startswith(".") for part in path.relative_to(folder).parts)
                 if path not in self.folder_of and not is_hidden:
                     fix = f"Move it to one of {locations}."
-                    self.faults.append(Place(path).fault(UNREAD, "", "is never read", fix, "warning"))
+                    self.faults.append(Place(path).fault(MATRIX_UNREAD, "", "is never read", fix, "warning"))
 
 
 def _fault_of_file(place: Place, error: UsageError) -> Fault:
     """Return the fault for an error that concerns a whole file and no key."""
     finding = error.findings[0]
     if isinstance(error, BadFile):
-        return replace(place.fault(MALFORMED, "", error.problem, finding.fix), line=error.line)
-    return place.fault(MALFORMED, "", f"cannot be used: {finding.message}", finding.fix)
+        return replace(place.fault(MATRIX_MALFORMED, "", error.problem, finding.fix), line=error.line)
+    return place.fault(MATRIX_MALFORMED, "", f"cannot be used: {finding.message}", finding.fix)

@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from packaging.specifiers import SpecifierSet
 
 from lora_env.curate.lint import single_values
-from lora_env.curate.lint.faults import CONTRADICTION, MALFORMED, OVERLAP, Fault, Place
+from lora_env.curate.lint.faults import Fault, Place
 from lora_env.curate.lint.reading import Entry, ReviewedMatrix
+from lora_env.finding_ids import MATRIX_CONTRADICTION, MATRIX_MALFORMED, MATRIX_OVERLAP
 from lora_env.matrix.rules import Rule
 from lora_env.resolve.root_requirements import disjoint
 
@@ -35,33 +36,37 @@ def _check_rule(place: Place, rule: Rule) -> Iterator[Fault]:
         for requirement in group:
             if single_values.admits_nothing(requirement.specifier):
                 yield place.fault(
-                    CONTRADICTION,
+                    MATRIX_CONTRADICTION,
                     key,
                     f"holds {requirement}, which no version can satisfy",
                     "Correct its bounds.",
                 )
             if requirement.marker or requirement.url:
                 fix = "Give a name and versions; `os` and `backends` say where a rule holds."
-                yield place.fault(MALFORMED, key, f"holds {requirement}, whose marker or URL is ignored", fix)
+                yield place.fault(
+                    MATRIX_MALFORMED, key, f"holds {requirement}, whose marker or URL is ignored", fix
+                )
             if key != "when" and requirement.name == rule.when.name:
                 fix = "Use `broken = true` to rule out versions of the package itself."
                 yield place.fault(
-                    CONTRADICTION, key, f"names {requirement.name}, which the rule is about", fix
+                    MATRIX_CONTRADICTION, key, f"names {requirement.name}, which the rule is about", fix
                 )
             if key == "needs" and not requirement.specifier:
                 fix = "Give a bound, or use `adds` for a missing dependency."
                 yield place.fault(
-                    MALFORMED, key, f"holds {requirement}, which sets no bound on the version", fix
+                    MATRIX_MALFORMED, key, f"holds {requirement}, which sets no bound on the version", fix
                 )
     for key, bound in (("torch", rule.torch), ("cuda", rule.cuda)):
         if bound and single_values.admits_nothing(bound):
             yield place.fault(
-                CONTRADICTION, key, f"is {bound}, which no version can satisfy", "Correct its bounds."
+                MATRIX_CONTRADICTION, key, f"is {bound}, which no version can satisfy", "Correct its bounds."
             )
     if not rule.reason.strip():
-        yield place.fault(MALFORMED, "reason", "is empty", f'Complete the sentence "{rule.when.name} ...".')
+        yield place.fault(
+            MATRIX_MALFORMED, "reason", "is empty", f'Complete the sentence "{rule.when.name} ...".'
+        )
     if (rule.broken or rule.calls) and not rule.fix.strip():
-        yield place.fault(MALFORMED, "fix", "is missing", "Say what a user who is refused should do.")
+        yield place.fault(MATRIX_MALFORMED, "fix", "is missing", "Say what a user who is refused should do.")
 
 
 def _check_against_tables(matrix: ReviewedMatrix, place: Place, rule: Rule) -> Iterator[Fault]:
@@ -69,17 +74,19 @@ def _check_against_tables(matrix: ReviewedMatrix, place: Place, rule: Rule) -> I
     backends = [matrix.catalog.backends[name] for name in rule.backends if name in matrix.catalog.backends]
     if rule.os and backends and not any(os in backend.os for backend in backends for os in rule.os):
         problem = f"has no OS that {' or '.join(rule.backends)} runs on, so the rule never holds"
-        yield place.fault(CONTRADICTION, "os", problem, "Correct `os` or `backends`.")
+        yield place.fault(MATRIX_CONTRADICTION, "os", problem, "Correct `os` or `backends`.")
     for name in rule.architectures if "gpus" not in matrix.damaged else ():
         if not ((gpu := matrix.gpus.match(name)) and gpu.arch == name):
             fix = f"Write {gpu.arch}." if gpu else "Use one that `lora-env matrix gpus` shows."
             yield place.fault(
-                MALFORMED, "architectures", f"holds {name}, which is not a GPU architecture", fix
+                MATRIX_MALFORMED, "architectures", f"holds {name}, which is not a GPU architecture", fix
             )
     for call in rule.calls if "zluda" not in matrix.damaged and matrix.files["zluda"] else ():
         if call not in matrix.zluda.calls:
             fix = "Add the first release that has it to `calls` in zluda.toml."
-            yield place.fault(CONTRADICTION, "calls", f"holds {call}, which no ZLUDA is known to lack", fix)
+            yield place.fault(
+                MATRIX_CONTRADICTION, "calls", f"holds {call}, which no ZLUDA is known to lack", fix
+            )
 
 
 def _can_both_hold(rule: Rule, other: Rule) -> bool:
@@ -105,10 +112,10 @@ def _check_pair(first: Entry, place: Place, rule: Rule) -> Iterator[Fault]:
                     "for the same releases"
                 )
                 fix = "Narrow one rule's conditions; if no version works, say `broken = true`."
-                yield place.fault(CONTRADICTION, key, problem, fix)
+                yield place.fault(MATRIX_CONTRADICTION, key, problem, fix)
         if own and set(own) == set(theirs) and rule.reason == other.reason:
             problem = f"repeats {other_name} for some of the same releases"
-            yield place.fault(OVERLAP, key, problem, "Merge the two, or narrow one's conditions.")
+            yield place.fault(MATRIX_OVERLAP, key, problem, "Merge the two, or narrow one's conditions.")
     if rule.broken and other.broken and rule.reason == other.reason:
         problem = f"covers releases that {other_name} refuses for the same reason"
-        yield place.fault(OVERLAP, "when", problem, "Merge the two, or narrow one's conditions.")
+        yield place.fault(MATRIX_OVERLAP, "when", problem, "Merge the two, or narrow one's conditions.")

@@ -6,8 +6,9 @@ from collections.abc import Iterator
 
 from lora_env.curate.lint import single_values
 from lora_env.curate.lint.backtracking import SLOW_PATTERN_FIX, why_slow
-from lora_env.curate.lint.faults import CONTRADICTION, EXAMPLE, SLOW_PATTERN, Fault, Place
+from lora_env.curate.lint.faults import Fault, Place
 from lora_env.curate.lint.reading import ReviewedMatrix
+from lora_env.finding_ids import MATRIX_CONTRADICTION, MATRIX_EXAMPLE, MATRIX_SLOW_PATTERN
 from lora_env.logs.cleanup import tidy
 from lora_env.matrix.signatures import Signature
 
@@ -31,10 +32,12 @@ def check_signatures(matrix: ReviewedMatrix) -> Iterator[Fault]:
             for name in names if "signatures" not in matrix.damaged else ():
                 if name not in known:
                     problem = f"holds {name}, which is not the id of any signature"
-                    yield row.place.fault(CONTRADICTION, key, problem, "Correct the name, or remove it.")
+                    yield row.place.fault(
+                        MATRIX_CONTRADICTION, key, problem, "Correct the name, or remove it."
+                    )
         if both := set(signature.unless) & {signature.id, *signature.needs}:
             problem = f"holds {min(both)}, so the signature never counts"
-            yield row.place.fault(CONTRADICTION, "unless", problem, "Remove it.")
+            yield row.place.fault(MATRIX_CONTRADICTION, "unless", problem, "Remove it.")
 
 
 def _check_speed(place: Place, signature: Signature) -> Iterator[Fault]:
@@ -45,14 +48,14 @@ def _check_speed(place: Place, signature: Signature) -> Iterator[Fault]:
         ("not-raised-in", signature.not_raised_in),
     ):
         if pattern and (reason := why_slow(pattern.regex.pattern)):
-            yield place.fault(SLOW_PATTERN, key, reason, SLOW_PATTERN_FIX)
+            yield place.fault(MATRIX_SLOW_PATTERN, key, reason, SLOW_PATTERN_FIX)
 
 
 def _check_examples(place: Place, signature: Signature) -> Iterator[Fault]:
     if not signature.examples:
-        yield place.fault(EXAMPLE, "example", "is empty", "Quote the message from a real log.")
+        yield place.fault(MATRIX_EXAMPLE, "example", "is empty", "Quote the message from a real log.")
     for example in signature.examples:
         text = tidy(example)
         if not any(pattern.regex.search(text) for pattern in signature.patterns):
             problem = f"does not match its example, which `explain` sees as {text[:200]!r}"
-            yield place.fault(EXAMPLE, "pattern", problem, "Correct the pattern or the example.")
+            yield place.fault(MATRIX_EXAMPLE, "pattern", problem, "Correct the pattern or the example.")

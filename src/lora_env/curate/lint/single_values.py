@@ -10,7 +10,8 @@ from packaging.specifiers import SpecifierSet
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import Version
 
-from lora_env.curate.lint.faults import CONTRADICTION, DUPLICATE, MALFORMED, Fault, Place
+from lora_env.curate.lint.faults import Fault, Place
+from lora_env.finding_ids import MATRIX_CONTRADICTION, MATRIX_DUPLICATE, MATRIX_MALFORMED
 from lora_env.matrix.flavours import public
 from lora_env.platforms import newer_glibc_ranks, tag_ranks
 from lora_env.resolve.root_requirements import disjoint
@@ -26,7 +27,7 @@ def check_architectures(place: Place, key: str, names: Sequence[str], vendor: st
     pattern, example = _ARCHITECTURES.get(vendor, (r".+", ""))
     if bad := [name for name in names if not re.fullmatch(pattern, name)]:
         problem = f"holds {', '.join(bad)}, which no {vendor} GPU runs"
-        yield place.fault(MALFORMED, key, problem, f"Write each like {example}.")
+        yield place.fault(MATRIX_MALFORMED, key, problem, f"Write each like {example}.")
     yield from check_repeats(place, key, names)
 
 
@@ -34,20 +35,24 @@ def check_pythons(place: Place, names: Sequence[str]) -> Iterator[Fault]:
     """Yield a fault unless the list holds one or more versions like `3.12`, each once."""
     if not names or not all(re.fullmatch(r"3\.[1-9][0-9]?", name) for name in names):
         problem = f"is {' '.join(names) or 'empty'}"
-        yield place.fault(MALFORMED, "pythons", problem, "List each Python's major and minor, as in 3.12.")
+        yield place.fault(
+            MATRIX_MALFORMED, "pythons", problem, "List each Python's major and minor, as in 3.12."
+        )
     yield from check_repeats(place, "pythons", names)
 
 
 def check_repeats(place: Place, key: str, names: Sequence[str]) -> Iterator[Fault]:
     """Yield a fault if the list holds a name twice."""
     if twice := sorted({name for name in names if names.count(name) > 1}):
-        yield place.fault(DUPLICATE, key, f"holds {', '.join(twice)} twice", "Remove one.")
+        yield place.fault(MATRIX_DUPLICATE, key, f"holds {', '.join(twice)} twice", "Remove one.")
 
 
 def check_finding_id(place: Place, key: str, text: str) -> Iterator[Fault]:
     """Yield a fault unless the text has the form of a finding's id. Users may coin ids of their own."""
     if not re.fullmatch(r"[a-z0-9]+(-[a-z0-9]+)*", text):
-        yield place.fault(MALFORMED, key, f"is {text!r}", "Use lower-case words and hyphens: torch-mismatch.")
+        yield place.fault(
+            MATRIX_MALFORMED, key, f"is {text!r}", "Use lower-case words and hyphens: torch-mismatch."
+        )
 
 
 def admits_nothing(specifier: SpecifierSet) -> bool:
@@ -70,10 +75,10 @@ def check_wheel(
     try:
         wheel_name, wheel_version, _, tags = parse_wheel_filename(file)
     except InvalidWheelFilename:
-        yield place.fault(MALFORMED, key, f"holds {file!r}", "Give a wheel's file name.")
+        yield place.fault(MATRIX_MALFORMED, key, f"holds {file!r}", "Give a wheel's file name.")
         return
     fix = "Correct the row, or move the file to the row that it belongs to."
     if wheel_name != canonicalize_name(name) or version not in (wheel_version, public(wheel_version)):
-        yield place.fault(CONTRADICTION, key, f"holds {file}, which is not {name} {version}", fix)
+        yield place.fault(MATRIX_CONTRADICTION, key, f"holds {file}, which is not {name} {version}", fix)
     elif not any(tag.platform in _platform_tags(platform) for tag in tags):
-        yield place.fault(CONTRADICTION, key, f"holds {file}, which is not for {platform}", fix)
+        yield place.fault(MATRIX_CONTRADICTION, key, f"holds {file}, which is not for {platform}", fix)

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 
 from lora_env.curate.lint import single_values
 from lora_env.curate.lint.collecting_table import CITE_A_SOURCE
-from lora_env.curate.lint.faults import CONTRADICTION, MALFORMED, NO_SOURCE, Fault
+from lora_env.curate.lint.faults import Fault
 from lora_env.curate.lint.reading import Entry, ReviewedMatrix
 from lora_env.distributions.binaries.readers import READERS
+from lora_env.finding_ids import MATRIX_CONTRADICTION, MATRIX_MALFORMED, MATRIX_NO_SOURCE
 from lora_env.machine.targets import NO_GPU
 from lora_env.matrix.flavours import flavour_in
 from lora_env.target import OSES
@@ -39,7 +40,7 @@ def _check_choices(file: Entry) -> Iterator[Fault]:
         for name in (table := file.table.table(part)).data:
             for value in sorted(set(table.table(name).texts(key)) - set(choices)):
                 fix = f"Use one of {', '.join(choices)}."
-                yield file.place.inside(part, name).fault(MALFORMED, key, f"holds {value!r}", fix)
+                yield file.place.inside(part, name).fault(MATRIX_MALFORMED, key, f"holds {value!r}", fix)
 
 
 def _check_packages(file: Entry) -> Iterator[Fault]:
@@ -51,7 +52,7 @@ def _check_packages(file: Entry) -> Iterator[Fault]:
         if re.search(r"[A-Z_.]", name):
             problem = "is not a normalised name, so no package ever matches it"
             fix = "Write the name in lower case, with hyphens."
-            yield file.place.inside("packages").fault(MALFORMED, name, problem, fix)
+            yield file.place.inside("packages").fault(MATRIX_MALFORMED, name, problem, fix)
 
 
 def _check_backends(file: Entry) -> Iterator[Fault]:
@@ -59,25 +60,27 @@ def _check_backends(file: Entry) -> Iterator[Fault]:
         for label in backends.table(name).texts("flavours"):
             if not flavour_in(label):
                 place = file.place.inside("backends", name)
-                yield place.fault(MALFORMED, "flavours", f"holds {label!r}", "Write each like cu118.")
+                yield place.fault(MATRIX_MALFORMED, "flavours", f"holds {label!r}", "Write each like cu118.")
 
 
 def _check_indexes(file: Entry) -> Iterator[Fault]:
     for name in (indexes := file.table.table("indexes")).data:
         place = file.place.inside("indexes", name)
         if not re.match(r"https?://", indexes.table(name).text("url")):
-            yield place.fault(MALFORMED, "url", "is not a web address", "Begin it with https://.")
+            yield place.fault(MATRIX_MALFORMED, "url", "is not a web address", "Begin it with https://.")
         if "source" not in indexes.table(name):
-            yield place.fault(NO_SOURCE, "source", "is missing", CITE_A_SOURCE)
+            yield place.fault(MATRIX_NO_SOURCE, "source", "is missing", CITE_A_SOURCE)
 
 
 def _check_drivers(matrix: ReviewedMatrix, file: Entry) -> Iterator[Fault]:
     drivers, place = file.table.table("drivers"), file.place.inside("drivers")
     if "cuda" in drivers and "source" not in drivers:
-        yield place.fault(NO_SOURCE, "source", "is missing", CITE_A_SOURCE)
+        yield place.fault(MATRIX_NO_SOURCE, "source", "is missing", CITE_A_SOURCE)
     if "assume-cuda" in drivers and not matrix.catalog.assumed_driver("linux")[1]:
         fix = "Name one of the major versions in `drivers.cuda`."
-        yield place.fault(CONTRADICTION, "assume-cuda", "names a CUDA version with no driver listed", fix)
+        yield place.fault(
+            MATRIX_CONTRADICTION, "assume-cuda", "names a CUDA version with no driver listed", fix
+        )
 
 
 def check_zluda(matrix: ReviewedMatrix) -> Iterator[Fault]:
@@ -87,10 +90,12 @@ def check_zluda(matrix: ReviewedMatrix) -> Iterator[Fault]:
     for file in matrix.files["zluda"]:
         if set(re.findall(r"\{[^{}]*\}", file.table.text("url"))) != {"{commit}", "{asset}"}:
             fix = "Put {commit} and {asset} in it, and no other braces."
-            yield file.place.fault(MALFORMED, "url", "has the wrong placeholders", fix)
+            yield file.place.fault(MATRIX_MALFORMED, "url", "has the wrong placeholders", fix)
     for row in matrix.rows["zluda"]:
         if not row.value.assets:
-            yield row.place.fault(MALFORMED, "assets", "names no file", "List the release's .zip files.")
+            yield row.place.fault(
+                MATRIX_MALFORMED, "assets", "names no file", "List the release's .zip files."
+            )
 
 
 def check_presets(matrix: ReviewedMatrix) -> Iterator[Fault]:
@@ -100,5 +105,5 @@ def check_presets(matrix: ReviewedMatrix) -> Iterator[Fault]:
             if name != NO_GPU and not matrix.gpus.match(name):
                 fix = "Use a name that `lora-env matrix gpus` shows."
                 yield row.place.fault(
-                    CONTRADICTION, "gpu", f"holds {name!r}, which does not name exactly one GPU", fix
+                    MATRIX_CONTRADICTION, "gpu", f"holds {name!r}, which does not name exactly one GPU", fix
                 )

@@ -34,13 +34,13 @@ def column_of(matrix: Matrix, name: str) -> str:
     return package.column or package.plugin_column
 
 
-def asked_in(texts: Sequence[str], matrix: Matrix) -> dict[str, RootRequirement]:
+def parse_requirements(texts: Sequence[str], matrix: Matrix) -> dict[str, RootRequirement]:
     """Parse requirements and merge them by package.
 
     A package that the matrix says nothing about is refused. Otherwise a misspelt name would fit every stack.
     """
     known = sorted({TORCH, *(name for name in matrix.catalog.packages if column_of(matrix, name))})
-    asked: dict[str, RootRequirement] = {}
+    requirements: dict[str, RootRequirement] = {}
     for text in texts:
         try:
             parsed = requirement(text)
@@ -51,10 +51,10 @@ def asked_in(texts: Sequence[str], matrix: Matrix) -> dict[str, RootRequirement]
             raise UsageError(
                 f"the matrix says nothing about {parsed.name}", f"Its stacks hold {', '.join(known)}."
             )
-        merged = asked.setdefault(parsed.name, RootRequirement(required=True))
+        merged = requirements.setdefault(parsed.name, RootRequirement(required=True))
         merged.specifier &= parsed.specifier
         merged.extras |= parsed.extras
-    return asked
+    return requirements
 
 
 class Listed(Struct, frozen=True):
@@ -64,7 +64,7 @@ class Listed(Struct, frozen=True):
     stack: Stack
     judges: tuple[Judge, ...]
     """A judge for each Python version on which the stack fits."""
-    asked: Mapping[str, RootRequirement]
+    requirements: Mapping[str, RootRequirement]
     narrowed: bool
     """Whether a GPU or a Python was given, so that the judge may rule out part of a cell."""
     first_choice: bool = False
@@ -77,7 +77,7 @@ class Listed(Struct, frozen=True):
     def cell(self, column: str) -> str:
         """Return the working versions of a cell in a few characters, or an empty string if none works."""
         matrix, cell = self.system.matrix, self.stack.cells[column]
-        requested = [root for name, root in self.asked.items() if column_of(matrix, name) == column]
+        requested = [root for name, root in self.requirements.items() if column_of(matrix, name) == column]
         if cell.unavailable or not (self.narrowed or requested):
             return "" if cell.unavailable else short_range(cell.versions)
         within = requested[0].unlabelled().specifier if requested else SpecifierSet()
@@ -94,26 +94,30 @@ class Listed(Struct, frozen=True):
         return f"{releases[positions[-1]]}..{releases[positions[0]]}{GAPS if has_gaps else ''}"
 
 
-def listed(matrix: Matrix, scope: Scope, asked: Mapping[str, RootRequirement]) -> Iterator[Listed]:
+def listed(matrix: Matrix, scope: Scope, requirements: Mapping[str, RootRequirement]) -> Iterator[Listed]:
     """Yield the stacks that fit, system by system, with the newest torch first."""
     for platform, backend in scope.systems(matrix):
         system = System(matrix, platform, backend)
         judges = [system.judge(scope.gpus, python, scope.driver) for python in scope.pythons(matrix)]
         is_complete_target = scope.python and (scope.gpus or not system.vendor)
-        best = Answer(judges[0], asked or requirements_for(*BASICS)).best if is_complete_target else None
+        best = (
+            Answer(judges[0], requirements or requirements_for(*BASICS)).best if is_complete_target else None
+        )
         for stack in system.stacks:
-            fitting = tuple(judge for judge in judges if fits(judge, stack, asked))
+            fitting = tuple(judge for judge in judges if fits(judge, stack, requirements))
             if fitting:
-                yield Listed(system, stack, fitting, asked, bool(scope.gpus or scope.python), stack is best)
+                yield Listed(
+                    system, stack, fitting, requirements, bool(scope.gpus or scope.python), stack is best
+                )
 
 
-def fits(judge: Judge, stack: Stack, asked: Mapping[str, RootRequirement]) -> bool:
+def fits(judge: Judge, stack: Stack, requirements: Mapping[str, RootRequirement]) -> bool:
     """Return whether a stack works on the judge's target and can meet the requirements."""
-    if not (asked.get(TORCH, RootRequirement()).admits(stack.build) and runs(judge, stack)):
+    if not (requirements.get(TORCH, RootRequirement()).admits(stack.build) and runs(judge, stack)):
         return False
     # A host such as jax runs on the CPU beside any stack, but here its GPU plugin is meant.
-    for host in set(asked) & set(judge.matrix.catalog.plugin_hosts):
+    for host in set(requirements) & set(judge.matrix.catalog.plugin_hosts):
         column = column_of(judge.matrix, host)
-        if not any(working_versions(judge, stack, column, asked[host].specifier)):
+        if not any(working_versions(judge, stack, column, requirements[host].specifier)):
             return False
-    return not (asked and TorchCandidate(judge, stack.build, asked).errors)
+    return not (requirements and TorchCandidate(judge, stack.build, requirements).errors)

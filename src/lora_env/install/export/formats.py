@@ -10,7 +10,7 @@ from urllib.parse import quote
 import tomlkit
 
 from lora_env import finding_ids
-from lora_env.credentials import redacted
+from lora_env.credentials import redacted, without_login
 from lora_env.errors import OutsideError
 from lora_env.files import path_of, relative_to
 from lora_env.findings import Finding
@@ -22,7 +22,7 @@ from lora_env.lockfile.model import GIT, LOCAL, Lock, LockedPackage
 from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import marker_environment
-from lora_env.text import as_command, printable, without_credentials
+from lora_env.text import as_command, printable
 from lora_env.values import Struct, field
 
 MARK = "# Written by `lora-env export`"
@@ -142,7 +142,7 @@ class Export(Struct):
         An index may sign its links with a query, which is dropped. A URL that the user wrote is exported as
         the lock has it.
         """
-        url = without_credentials(url)
+        url = without_login(url)
         if "${" in package.source or "=hidden" in package.source:
             message = f"the address of {package.files[0].name} needs a secret, which is left out"
             fix = "Put it into the exported file, or use `lora-env download`."
@@ -185,7 +185,7 @@ class Export(Struct):
         """
         by_version = [package for package in packages if package.source == PYPI]
         if by_version and self.lock.inputs.index_url:
-            yield f"--index-url {_quoted_url(without_credentials(self.lock.inputs.index_url))}"
+            yield f"--index-url {_quoted_url(without_login(self.lock.inputs.index_url))}"
         yield from (f"--no-binary {p.name}" for p in by_version if not p.files[0].name.endswith(".whl"))
         hashed = all(package.files for package in packages)
         for package in packages:

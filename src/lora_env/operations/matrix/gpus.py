@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from lora_env import finding_ids
 from lora_env.curate.query.answers import System
-from lora_env.curate.query.listing import asked_in, fits
+from lora_env.curate.query.listing import fits, parse_requirements
 from lora_env.curate.query.scope import Scope
 from lora_env.findings import Finding
 from lora_env.operations.matrix.filters import Filters, resolve_filters
@@ -56,7 +56,7 @@ class GpusOutcome(Struct, frozen=True, kw_only=True):
 def list_gpus(request: GpusRequest) -> GpusOutcome:
     """Return the GPU architectures that pass the filters, each with the releases of torch that serve it."""
     matrix = Workspace(request.workspace).matrix
-    requirements = asked_in(request.packages, matrix)
+    requirements = parse_requirements(request.packages, matrix)
     scope = resolve_filters(request.filters, matrix, mixed_vendors=True)
     systems = [System(matrix, platform, backend) for platform, backend in scope.systems(matrix)]
     all_cards = replace(scope, gpus=()).cards(matrix)

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from lora_env import finding_ids
-from lora_env.curate.query.listing import Listed, asked_in, column_of, listed
+from lora_env.curate.query.listing import Listed, column_of, listed, parse_requirements
 from lora_env.findings import Finding
 from lora_env.matrix.stacks import COLUMNS
 from lora_env.operations.matrix.filters import Filters, resolve_filters
@@ -33,7 +33,7 @@ class ListOutcome(Struct, frozen=True, kw_only=True):
 def list_stacks(request: ListRequest) -> ListOutcome:
     """Return the stacks that pass the filters and carry the requested packages."""
     matrix = Workspace(request.workspace).matrix
-    requirements = asked_in(request.packages, matrix)
+    requirements = parse_requirements(request.packages, matrix)
     rows = tuple(listed(matrix, resolve_filters(request.filters, matrix), requirements))
     if not rows:
         fix = "Drop a filter. `lora-env lock` with the same arguments says what rules each stack out."

@@ -79,7 +79,9 @@ class Finder(Struct, frozen=True, kw_only=True):
         any_age |= name in self.judge.matrix.catalog.plugin_hosts and name in self.asked
         for version, release in self._in_order(name, specifier):
             if self.is_late(release) and not (any_age or self.judge.matrix.governs(name)):
-                message = f"{name} {version} is of {release.uploaded[:10]}, after {self.cutoff[:10]}"
+                message = (
+                    f"{name} {version} was released on {release.uploaded[:10]}, after {self.cutoff[:10]}"
+                )
                 yield Finding(
                     finding_ids.TOO_NEW, "error", (name,), message, "Give --exclude-newer a later date."
                 )

@@ -106,7 +106,8 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
         None,
     ):
         return constraint.finding(
-            f"no such {name} suits all" + (f" ({who_needs_what})" if len(newest) > 1 or lines else "")
+            f"no such {name} meets all requirements"
+            + (f" ({who_needs_what})" if len(newest) > 1 or lines else "")
         )
     if outcomes or provider.is_direct(name) or disjoint(specifier, specifier):
         fault = (
@@ -121,7 +122,7 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
             fault,
             "error",
             packages,
-            f"no version of {name} suits all: {who_needs_what}",
+            f"no version of {name} meets all of these: {who_needs_what}",
             "Loosen one of these.",
         )
     releases = list(finder.releases(name))

@@ -42,6 +42,10 @@ class Candidate(Struct, frozen=True, kw_only=True, cache_hash=True):
     direct: DirectPackage | None = None
 
 
+def _candidate(name: str, version: Version, release: Release, file: File, tier: int) -> Candidate:
+    return Candidate(name=name, version=version, source=release.source, file=file, release=release, tier=tier)
+
+
 def _error(finding_id: FindingId, name: str, message: str, fix: str) -> Finding:
     return Finding(finding_id, "error", (name,), message, fix)
 
@@ -91,14 +95,7 @@ class FileChooser(Struct, frozen=True):
                 if problem := self._unusable(name, version, file, specifier):
                     refusal = refusal or problem
                 elif tier != COMPILED:
-                    return Candidate(
-                        name=name,
-                        version=version,
-                        source=release.source,
-                        file=file,
-                        release=release,
-                        tier=tier,
-                    )
+                    return _candidate(name, version, release, file, tier)
                 else:
                     return self._from_source(name, version, release, file, asked_for=sdist_only)
         return refusal or self._no_wheel(name, version, release)
@@ -155,14 +152,7 @@ class FileChooser(Struct, frozen=True):
                     f"{name} {version} has no wheel",
                     "Use a later version.",
                 )
-        return Candidate(
-            name=name,
-            version=version,
-            source=release.source,
-            file=file,
-            release=release,
-            tier=COMPILED if compiled else PORTABLE,
-        )
+        return _candidate(name, version, release, file, COMPILED if compiled else PORTABLE)
 
     def _pythons_with_wheels(self, release: Release) -> list[str]:
         """Return the Python versions of the stacks for which this release has a wheel on the platform."""

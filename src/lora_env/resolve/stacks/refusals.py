@@ -67,7 +67,7 @@ def no_fitting_torch(ranking: Ranking, *, stacks_only: bool = False) -> Refusal:
     )
     errors = closest.errors
     if len(target.gpus) > 1:
-        fix = "No one build that fits serves all of these GPUs: lock each on its own."
+        fix = "No single build of torch serves all of these GPUs: lock each on its own."
         errors = [
             replace(error, fix=fix) if error.id == finding_ids.GPU_UNSUPPORTED else error for error in errors
         ]
