@@ -209,3 +209,18 @@ def test_the_blame_falls_on_what_the_user_chose(project, pypi):
     pypi.wheel("torch", "2.0.0")
     apple = project.lock("--gpu", "m2", "--python", "3.11", "torch", "xformers")
     assert "xformers is unavailable" in apple.json["findings"][0]["message"]
+
+
+def test_a_lists_pin_that_loses_only_a_feature_warns(project, pypi):
+    project.write("requirements.txt", "torch==2.6.0\nonnxruntime-gpu==1.18.1\n")
+    result = project.lock(*A100)
+    assert (result.packages["onnxruntime-gpu"], result.ids("warning")) == ("1.18.1", {"cuda-mismatch"})
+    assert project.lock("--check").code == 0
+    project.write("requirements.txt", "torch==2.6.0\nonnxruntime-gpu==1.32.0\n")  # This one cannot import.
+    assert project.lock(*A100).ids() == {"cuda-mismatch"}
+
+
+def test_a_stack_that_keeps_a_pins_feature_comes_first(project, pypi):
+    project.write("requirements.txt", "torch\nonnxruntime-gpu==1.23.2\n")
+    result = project.lock(*A100, "--driver", "580.95")
+    assert (result.packages["torch"], result.ids("warning")) == ("2.10.0", set())

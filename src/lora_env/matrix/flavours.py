@@ -32,6 +32,17 @@ class Flavour(Struct, frozen=True):
     def major(self) -> str:
         return self.runtime.partition(".")[0]
 
+    def includes(self, other: Flavour | None) -> bool:
+        """Return whether `other` is this flavour, or one of the major version that this one names alone."""
+        if other is None or not self.is_major_only:
+            return other == self
+        return (other.family, other.major) == (self.family, self.major)
+
+    @property
+    def is_major_only(self) -> bool:
+        """Whether this stands for every flavour of one major version, as `cu12` does."""
+        return self.runtime.isdecimal()
+
     def __str__(self) -> str:
         return self.name
 

@@ -109,6 +109,11 @@ class Judge:
         torch_flavour = self.flavour(TORCH, torch) if torch and rules else None
         return [rule for rule in rules if rule.holds(version, self.target, torch, torch_flavour)]
 
+    def lost_features(self, name: str, version: Version, torch: Version | None) -> list[Finding]:
+        """Return the warnings that a part of this package cannot work here, though the package imports."""
+        rules = [rule for rule in self._rules(name, version, torch) if rule.broken and rule.partial]
+        return [finding for rule in rules for finding in check_rule(self.matrix, self.target, rule, version)]
+
     def unlisted(self, versions: Mapping[str, Version]) -> Unlisted | None:
         """Return the facts about these versions that were read from wheels because the matrix lacks them."""
         return unlisted_facts(self.matrix, versions, self.target.platform, self.stack(versions.get(TORCH)))

@@ -39,11 +39,11 @@ class Rule(Struct, frozen=True, kw_only=True, eq=False):
     adds: tuple[Requirement, ...]
     """Dependencies that the package has and does not declare."""
     partial: bool
-    """Whether only part of the package fails when `needs` or `adds` is unmet, which makes that a warning."""
+    """Whether the package still imports and only a part of it fails, which makes the fault a warning."""
     calls: tuple[str, ...]
     """CUDA calls that the package makes and that some ZLUDA releases lack."""
     broken: bool
-    """Whether the package cannot work at all where the rule applies."""
+    """Whether the package, or with `partial` a part of it, cannot work where the rule applies."""
     reason: str
     """Completes a sentence that starts with the package's name and version."""
     fix: str
@@ -96,9 +96,10 @@ def read_rule(row: Table) -> Rule:
             row.fail(key, f"may hold only {', '.join(choices)}")
     if not any(row.data.get(key) for key in ("needs", "adds", "calls", "broken")):
         row.fail_missing("needs", "a rule has `needs`, `adds`, `calls` or `broken = true`")
-    for key in ("partial", "beside"):
-        if row.data.get(key) and any(row.data.get(other) for other in ("calls", "broken")):
-            row.fail(key, "goes only with `needs` and `adds`")
+    if row.data.get("beside") and (row.data.get("calls") or row.data.get("broken")):
+        row.fail("beside", "goes only with `needs` and `adds`")
+    if row.data.get("partial") and row.data.get("calls"):
+        row.fail("partial", "goes only with `needs`, `adds` and `broken`")
     return Rule(
         id=row.text("id"),
         finding=FindingId(row.text("finding")),

@@ -31,7 +31,11 @@ def build_obstacles(
         yield from missing_git(to_build)
     if extensions := tuple(package.name for package in to_build if package.builds_with_torch):
         if torch := match.lock.builds.get(TORCH):
-            yield from missing_compilers(extensions, match.judge.flavour(TORCH, torch))
+            catalog = match.judge.matrix.catalog
+            if compiled := [
+                name for name in extensions if catalog.package(name).source_build != "with-torch"
+            ]:
+                yield from missing_compilers(compiled, match.judge.flavour(TORCH, torch))
         else:
             message = f"{', '.join(extensions)} is built against torch, which the lock does not hold"
             fix = "Add torch to the list, and lock again."

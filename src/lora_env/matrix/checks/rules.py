@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from packaging.version import Version
 
-from lora_env.findings import Finding
+from lora_env.findings import Finding, Severity
 from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.lookup import TORCH
@@ -15,11 +15,12 @@ from lora_env.target import Target
 
 
 def check_rule(matrix: Matrix, target: Target, rule: Rule, version: Version) -> Iterator[Finding]:
-    """Yield an error if the rule calls the version broken, or the target's ZLUDA lacks a call it makes."""
+    """Yield a finding if the rule calls the version broken, or the target's ZLUDA lacks a call it makes."""
     name = rule.when.name
     if rule.broken:
         packages = (name, TORCH) if rule.torch or rule.cuda else (name,)
-        yield Finding(rule.finding, "error", packages, f"{name} {version} {rule.reason}", rule.fix)
+        severity: Severity = "warning" if rule.partial else "error"
+        yield Finding(rule.finding, severity, packages, f"{name} {version} {rule.reason}", rule.fix)
     elif target.zluda and (
         lacking := [call for call in rule.calls if matrix.zluda.lacks(target.zluda, call)]
     ):

@@ -73,22 +73,24 @@ class Ranking:
     def _torches(self) -> list[Version]:
         """Return the known builds of torch that the user allows, or else a pin that the matrix lacks."""
         judge, requested = self.judge, self.requirements.get(TORCH, RootRequirement())
-        stacks = [stack.build for stack in judge.stacks if self.flavour in (None, stack.flavour)]
+        stacks = [stack.build for stack in judge.stacks if self._allows(stack.flavour)]
         others = [
             labelled(version, build.flavour)
             for version, builds in judge.matrix.builds(TORCH).items()
-            if (build := builds.get(judge.target.platform)) and self.flavour in (None, build.flavour)
+            if (build := builds.get(judge.target.platform)) and self._allows(build.flavour)
         ]
         torches = [
             torch
             for torch in dict.fromkeys((*stacks, *map(self.for_backend, others)))
             if requested.admits(torch)
         ]
-        return torches or (
-            [self.for_backend(labelled(requested.pin, self.flavour), keep_label=True)]
-            if requested.pin
-            else []
-        )
+        if torches or not requested.pin:
+            return torches
+        label = None if self.flavour and self.flavour.is_major_only else self.flavour
+        return [self.for_backend(labelled(requested.pin, label), keep_label=True)]
+
+    def _allows(self, flavour: Flavour | None) -> bool:
+        return self.flavour is None or self.flavour.includes(flavour)
 
     def for_backend(self, torch: Version, *, keep_label: bool = False) -> Version:
         """Return a release's CPU build for a Linux CPU target, and otherwise `torch` unchanged.
@@ -134,6 +136,7 @@ class Ranking:
             stack is not None,
             stack is not None and stack.id == self.keep,
             self.serves_assumed_driver(candidate),
+            not candidate.loses_features,
             all(name in candidate.plugins for name in self._packages_wanting_plugins()),
         )
 

@@ -14,7 +14,8 @@ from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.flavours import flavour_in, labelled, public
 from lora_env.matrix.judge import TORCH, Judge, once_each
 from lora_env.matrix.stacks import PYPI, Cell
-from lora_env.resolve.root_requirements import ANY, RootRequirement, binds, disjoint
+from lora_env.project.lines import COMMAND_LINE
+from lora_env.resolve.root_requirements import ANY, RootRequirement, binds, disjoint, pin_of
 from lora_env.values import replace
 
 
@@ -119,7 +120,7 @@ class TorchCandidate:
             return Finding(
                 finding_ids.TORCH_MISMATCH, "error", (TORCH,), message, "Loosen the bound on torch."
             )
-        if errors := errors_in(self.judge.about(name, version, self.torch)):
+        if errors := self._errors_about(name, version):
             return errors[0]
         for constraint in self.constraints:
             if constraint.requirement.name == name and not constraint.requirement.specifier.contains(
@@ -137,6 +138,31 @@ class TorchCandidate:
                     finding_ids.UNVERIFIED, "error", (name, TORCH), message, f"Pin {name} to insist on it."
                 )
         return None
+
+    def _errors_about(self, name: str, version: Version) -> list[Finding]:
+        """Return the judge's errors about a version, and as errors too the features that it would lose.
+
+        A lost feature is put up with only for a list's exact pin, which its maintainer has chosen to ship.
+        """
+        errors = errors_in(self.judge.about(name, version, self.torch))
+        if (lost := self.judge.lost_features(name, version, self.torch)) and not self._is_lists_pin(name):
+            errors += [replace(finding, severity="error") for finding in lost]
+        return errors
+
+    def _is_lists_pin(self, name: str) -> bool:
+        lines = self.requirements.get(name, RootRequirement()).lines
+        return any(pin_of(line.specifier) and line.origin != COMMAND_LINE for line in lines)
+
+    @cached_property
+    def loses_features(self) -> bool:
+        """Whether a part of some pinned package cannot work beside this torch."""
+        return any(
+            requested.required
+            and self.judge.matrix.rules_of(name)
+            and (pin := requested.pin)
+            and self.judge.lost_features(name, pin, self.torch)
+            for name, requested in self.requirements.items()
+        )
 
     @cached_property
     def errors(self) -> list[Finding]:
@@ -211,7 +237,7 @@ class TorchCandidate:
         bounds = {Version(c.version.removesuffix(".*")).base_version for c in clauses if c.operator != "==="}
         samples = {Version(bound + after) for bound in ("0", *bounds) for after in ("", ".0.0.0.1")}
         samples = set(filter(requested.admits, samples))
-        faults = [errors_in(self.judge.about(name, version, self.torch)) for version in sorted(samples)]
+        faults = [self._errors_about(name, version) for version in sorted(samples)]
         if not faults or not all(faults):
             return []
         return list(self._rule_errors(name, max(samples), f"{name}{requested.specifier}")) or faults[-1]
@@ -235,7 +261,7 @@ class TorchCandidate:
 
     def _faults(self, name: str, version: Version) -> list[Finding]:
         """Return the errors of one version of a package beside this torch."""
-        found = errors_in(self.judge.about(name, version, self.torch))
+        found = self._errors_about(name, version)
         found += self._unmet(self.judge.demands(name, version, self.torch))
         if found:
             return found
