@@ -81,8 +81,7 @@ def test_lockfiles(matrix, data):
     except UsageError as error:
         assert error.findings[0].fix
         return
-    if not lock.zluda or lock.zluda.hip_sdks:  # An empty list is not written, and this key is required.
-        assert loads(dumps(lock), "it") == replace(lock, edited=False)
+    assert loads(dumps(lock), "it") == replace(lock, edited=False)
     assert refresh_command(lock, CHECKOUT / "it", CHECKOUT, matrix).startswith("lora-env lock")
     assert all(f.message for f in Judge(matrix, lock.target).findings(lock.builds, whole=True))
 

@@ -20,7 +20,7 @@ LAYERS = [
     {"environment"},
     {"logs"},
     {"project", "lockfile", "index", "machine"},
-    {"distributions"},
+    {"distributions", "imports"},
     {"matrix"},
 ]
 PROCESS_TRICKS = ("sys.addaudithook", "sys.setswitchinterval", "os.sched_setaffinity", "os._exit")

@@ -46,6 +46,10 @@ ZLUDA_UNSUPPORTED = _register(
 LIBRARY_MISMATCH = _register(
     "library-mismatch", "Two Python libraries do not work together in these versions."
 )
+MISSING_MODULE = _register("missing-module", "Code always imports a module that no package provides.")
+IMPORTS_UNREAD = _register(
+    "imports-unread", "Some modules could not be read, so their imports were not checked."
+)
 PYTHON_UNSUPPORTED = _register(
     "python-unsupported", "A package, or the project itself, does not support this version of Python."
 )

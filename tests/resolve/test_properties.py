@@ -18,7 +18,8 @@ from lora_env.matrix.judge import Judge
 from lora_env.platforms import applies, tag_ranks
 from lora_env.project.inputs import InputOptions, gather
 from lora_env.project.settings import Settings
-from lora_env.resolve.locker import Locker, TargetRequest
+from lora_env.resolve.locker import Locker
+from lora_env.resolve.request import TargetRequest
 from lora_env.target import Target
 from support.fake_index import FakeIndex
 

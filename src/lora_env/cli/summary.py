@@ -14,6 +14,7 @@ from lora_env.matrix.stacks import EVIDENCE
 from lora_env.operations.steps.locking import SavedLock
 from lora_env.resolve.root_requirements import ADDED
 from lora_env.text import counted, size_in_words
+from lora_env.values import asdict
 
 
 def lock_as_json(path: Path, lock: Lock) -> dict[str, object]:
@@ -27,6 +28,7 @@ def lock_as_json(path: Path, lock: Lock) -> dict[str, object]:
         "backend": lock.target.backend,
         "python": lock.target.python,
         "packages": {package.name: str(package.version) for package in lock.packages},
+        "holds": [asdict(hold) for hold in lock.holds],
     }
 
 
@@ -48,7 +50,7 @@ def report_saved_lock(report: Report, saved: SavedLock) -> None:
     lock, rows, changes = saved.lock, dict(_rows(saved)), saved.changes
     verb = "Would write" if saved.is_dry_run else "Kept" if saved.previous == lock else "Wrote"
     report.say(f"{verb} {display_path(saved.path)} ({counted(len(lock.packages), 'package')})")
-    report.say(*(f"  {label:<9} {text}" for label, text in rows.items()))
+    report.say(*(f"  {label:<9} {line}" for label, text in rows.items() for line in text.split("\n")))
     if saved.previous:
         report.say("Changes:" if changes else "No package changed.", *(f"  {line}" for line in changes))
     report.add(saved.findings)
@@ -73,6 +75,9 @@ def _rows(saved: SavedLock) -> Iterator[tuple[str, str]]:
         yield "stack", "none: nothing here needs torch"
     if added := ", ".join(package.name for package in lock.packages if package.needed_by == (ADDED,)):
         yield "added", f"{added}, which trainers expect beside torch (--no-torchvision leaves it out)"
+    yield "imports", saved.imports_read
+    if lock.holds:
+        yield "held", "\n".join(map(lock.in_words, lock.holds))
     yield "download", download_size(lock.packages)
 
 
@@ -91,7 +96,9 @@ def _evidence(lock: Lock, judge: Judge) -> str:
     if lock.unlisted:
         return "unlisted: read from the wheels for this lock; not installed, not tried on hardware"
     stack = judge.stack(lock.builds[TORCH])
-    return f"{stack.evidence}: {EVIDENCE[stack.evidence]}" if stack else "none: it is not a known-good stack"
+    if not stack:
+        return "none: it is not a known-good stack"
+    return f"{stack.evidence} (the stack alone, not your other packages): {EVIDENCE[stack.evidence]}"
 
 
 def _driver(lock: Lock, judge: Judge) -> str:

@@ -10,19 +10,23 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import IO, TYPE_CHECKING, Any, cast
 
-from lora_env.index.http import Http
+from lora_env.index.http import Http, blocks_of
 
 if TYPE_CHECKING:
     import httpx
 
 FIRST_RANGE = 96 * 1024
 """The least that a request asks for. Most wheels have their directory and METADATA this near the end."""
+_RANGES_KEPT = 12
 
 
 class _RemoteFile(io.RawIOBase):
     """A seekable file that fetches the ranges that are read, starting with the end of the file."""
 
-    def __init__(self, http: Http, url: str, size: int | None, whole_file: IO[bytes]) -> None:
+    def __init__(
+        self, http: Http, url: str, size: int | None, whole_file: IO[bytes], limits: tuple[int, int]
+    ) -> None:
+        self._least_range, self._largest = max(limits[0], FIRST_RANGE), limits[1]
         self._http = http
         self._url = url
         self._whole_file = whole_file
@@ -51,7 +55,7 @@ class _RemoteFile(io.RawIOBase):
         if response.status_code == 200:
             self._whole_file.seek(0)
             self._whole_file.truncate()
-            self._size = sum(self._whole_file.write(block) for block in response.iter_bytes())
+            self._size = sum(self._whole_file.write(block) for block in blocks_of(response, self._largest))
             self._has_whole_file = True
         return self._has_whole_file
 
@@ -84,8 +88,10 @@ class _RemoteFile(io.RawIOBase):
             return 0
         data = self._stored(start, end)
         if data is None:
-            del self._chunks[1:-3]  # Keep the file's end, with the directory, and the latest ranges.
-            self._fetch(f"{start}-{min(max(end, start + FIRST_RANGE), self._size) - 1}")
+            del self._chunks[
+                1:-_RANGES_KEPT
+            ]  # Keep the file's end, with the directory, and the latest ranges.
+            self._fetch(f"{start}-{min(max(end, start + self._least_range), self._size) - 1}")
             data = self._stored(start, end)
         if data is None:
             raise zipfile.BadZipFile("the server sent other bytes than the ones asked for")
@@ -95,7 +101,12 @@ class _RemoteFile(io.RawIOBase):
 
 
 @contextmanager
-def open_remote(http: Http, url: str, size: int | None = None) -> Iterator[IO[bytes]]:
-    """Open a URL as a seekable file. If the server ignores `Range`, a temporary file takes all of it."""
+def open_remote(
+    http: Http, url: str, size: int | None = None, *, least_range: int = 0, largest: int = 1 << 40
+) -> Iterator[IO[bytes]]:
+    """Open a URL as a seekable file, of which each request after the first fetches at least `least_range`.
+
+    If the server ignores `Range`, a temporary file takes all of it, or OutsideError is raised past `largest`.
+    """
     with tempfile.SpooledTemporaryFile(4 * FIRST_RANGE) as whole_file:
-        yield cast("IO[bytes]", _RemoteFile(http, url, size, whole_file))
+        yield cast("IO[bytes]", _RemoteFile(http, url, size, whole_file, (least_range, largest)))

@@ -13,12 +13,22 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from packaging.specifiers import SpecifierSet
 from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from lora_env.errors import UsageError
 from lora_env.files import read_text
-from lora_env.lockfile.model import GIT, LOCAL, Lock, LockedFile, LockedInputs, LockedPackage, LockedZluda
+from lora_env.lockfile.model import (
+    GIT,
+    LOCAL,
+    Hold,
+    Lock,
+    LockedFile,
+    LockedInputs,
+    LockedPackage,
+    LockedZluda,
+)
 from lora_env.matrix.records import sha256
 from lora_env.matrix.stacks import dotted
 from lora_env.matrix.unlisted import read_unlisted
@@ -69,7 +79,7 @@ def _toml_section(key: str, item: Any) -> str:
         import tomlkit  # It is slow to load, and only `--allow-unlisted` writes this section.
 
         return f"\n{tomlkit.dumps({key: item})}"
-    if key == "package":
+    if key in ("hold", "package"):
         return "".join(_toml_section(f"[{key}]", row) for row in item)
     if isinstance(item, dict):
         return f"\n[{key}]\n" + "".join(f"{name} = {_toml_value(inner)}\n" for name, inner in item.items())
@@ -85,12 +95,14 @@ def dumps(lock: Lock) -> str:
             "stack": lock.stack,
             "flavour": lock.flavour,
             "left-out": lock.left_out,
+            "no-import-check": lock.no_import_check,
             "target": _toml_table(
                 {**asdict(target), "gpus": [asdict(gpu) for gpu in target.gpus], "zluda": None}
             ),
             "inputs": _toml_table(asdict(lock.inputs)),
             "zluda": lock.zluda and _toml_table(asdict(lock.zluda)),
             "unlisted": lock.unlisted and lock.unlisted.data,
+            "hold": [_toml_table(asdict(hold)) for hold in lock.holds],
             "package": [
                 _toml_table(
                     {
@@ -159,12 +171,22 @@ def _read_package(row: Table) -> LockedPackage:
     )
 
 
+def _read_hold(row: Table) -> Hold:
+    return Hold(
+        package=row.parsed("package", lambda name: canonicalize_name(name, validate=True)),
+        bound=str(row.parsed("bound", SpecifierSet, "")),
+        caller=row.text("caller", ""),
+        reason=row.text("reason"),
+        from_start=row.flag("from-start"),
+    )
+
+
 def _read_zluda(table: Table) -> LockedZluda:
     return LockedZluda(
         version=table.parsed("version", zluda_version),
         commit=table.parsed("commit", commit_id),
         asset=table.parsed("asset", asset_name),
-        hip_sdks=table.each("hip-sdks", dotted, required=True),
+        hip_sdks=table.each("hip-sdks", dotted, required=True) or table.fail("hip-sdks", "is empty"),
         sha256=table.parsed("sha256", sha256) if "sha256" in table else None,
     )
 
@@ -222,6 +244,8 @@ def loads(text: str, where: str) -> Lock:
         left_out=file.texts("left-out"),
         zluda=zluda,
         unlisted=read_unlisted(file.table("unlisted")) if "unlisted" in file else None,
+        holds=tuple(map(_read_hold, file.tables("hold"))),
+        no_import_check=file.flag("no-import-check"),
         edited=file.table("integrity").text("sha256") != _checksum(dict(file.data)),
     )
 

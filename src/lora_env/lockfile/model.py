@@ -69,6 +69,19 @@ class LockedZluda(Struct, frozen=True, kw_only=True):
     sha256: str | None = None
 
 
+class Hold(Struct, frozen=True, kw_only=True):
+    """A bound on a package, or an added package, without which an import would fail."""
+
+    package: str
+    bound: str = ""
+    """The versions in which the import works, such as `<=0.25.2`. It is empty if the package was added."""
+    caller: str = ""
+    """The package that makes the import. It is empty for the trainer's own code."""
+    reason: str
+    from_start: bool = False
+    """A real start showed the need for it, so reading the imports would not find it again."""
+
+
 class LockedInputs(Struct, frozen=True, kw_only=True):
     """The options that said what to lock, and a digest of the requirements that they gave.
 
@@ -106,6 +119,9 @@ class Lock(Struct, frozen=True, kw_only=True):
     zluda: LockedZluda | None = None
     unlisted: Unlisted | None = None
     """The facts that `--allow-unlisted` read from wheels that the matrix does not list."""
+    holds: tuple[Hold, ...] = ()
+    no_import_check: bool = False
+    """This is true if the lock was made without reading its imports."""
     edited: bool = False
     """This is true if the file's contents are not those that `lock` wrote."""
 
@@ -113,6 +129,12 @@ class Lock(Struct, frozen=True, kw_only=True):
     def builds(self) -> dict[str, Version]:
         """Return each package's version as the judge takes it."""
         return {package.name: package.build for package in self.packages}
+
+    def in_words(self, hold: Hold) -> str:
+        """Return a hold as a summary shows it."""
+        version = self.builds.get(hold.package)
+        what = f"held at {version}" if hold.bound else f"{version} added"
+        return f"{hold.package} {what}: {hold.reason}"
 
     def with_its_facts(self, matrix: Matrix) -> Matrix:
         """Return the matrix by which this lock is judged: `matrix` plus the lock's unlisted releases."""

@@ -11,9 +11,12 @@ from lora_env import finding_ids
 from lora_env.finding_ids import FindingId
 from lora_env.matrix.flavours import Flavour
 from lora_env.matrix.stacks import COLUMNS, dotted
+from lora_env.matrix.standard_library import StandardLibrary
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, OSES
 from lora_env.values import Struct
+
+_TABLES = ("packages", "backends", "drivers", "indexes", "libraries", "standard-library")
 
 
 class Package(Struct, frozen=True, kw_only=True):
@@ -36,6 +39,8 @@ class Package(Struct, frozen=True, kw_only=True):
     """Whether the package drives the GPU itself, so that a CPU build of torch is right for it."""
     enforces: tuple[str, ...] = ()
     """The dependencies whose versions the package checks against its declared bounds when imported."""
+    provides: tuple[str, ...] = ()
+    """The modules for which `lock` adds this package, if they are imported and nothing provides them."""
     source_build: str = ""
     """Whether the package may be built from its sdist. This is `never` for a GPU extension, `safe` for an
     sdist that only looks like one, and `with-torch` for an sdist that compiles nothing during its install
@@ -93,10 +98,9 @@ class Catalog:
         self._packages_by_pattern: dict[str, Package] = {}
         self.libraries: dict[str, tuple[str, ...]] = {}
         """Patterns for the file names of shared libraries, by kind: `torch`, `torch-gpu` or `runtime`."""
+        self.standard_library = StandardLibrary()
         for file in files:
-            self._read(
-                file.format(1).only("format", "packages", "backends", "drivers", "indexes", "libraries")
-            )
+            self._read(file.format(1).only("format", *_TABLES))
         self._name_patterns = [name for name in self.packages if "*" in name]
         self.plugin_hosts = [name for name, package in self.packages.items() if package.plugin_column]
         """The packages, such as jax, that use a GPU only through a plugin."""
@@ -105,7 +109,7 @@ class Catalog:
         for name in (packages := file.table("packages")).data:
             row = packages.table(name).only(
                 *("column", "plugin-column", "fault", "module", "source-build"),
-                *("reader", "unlabelled-since", "conda-name", "own-backend", "enforces"),
+                *("reader", "unlabelled-since", "conda-name", "own-backend", "enforces", "provides"),
             )
             self.packages[name] = Package(
                 column=row.choice("column", COLUMNS, ""),
@@ -115,6 +119,7 @@ class Catalog:
                 conda_name=row.text("conda-name", ""),
                 own_backend=row.flag("own-backend"),
                 enforces=row.texts("enforces"),
+                provides=row.texts("provides"),
                 fault=FindingId(row.text("fault", Package().fault)),
                 module=row.text("module", ""),
                 source_build=row.choice("source-build", ("never", "safe", "with-torch"), ""),
@@ -134,6 +139,7 @@ class Catalog:
                 folder_per_flavour=row.flag("folder-per-flavour"),
                 packages=row.texts("packages", required=True),
             )
+        self.standard_library.read(file.table("standard-library"))
         libraries = file.table("libraries").only("torch", "torch-gpu", "runtime")
         self.libraries.update({kind: libraries.texts(kind) for kind in libraries.data})
         drivers = file.table("drivers").only("assume-cuda", "cuda", "source")
@@ -150,6 +156,10 @@ class Catalog:
             matching = (self.packages[key] for key in self._name_patterns if _matches(name, key))
             self._packages_by_pattern[name] = next(matching, Package())
         return self._packages_by_pattern[name]
+
+    def provider_of(self, module: str) -> str:
+        """Return the package that is known to provide a top-level module, or an empty string."""
+        return next((name for name, package in self.packages.items() if module in package.provides), "")
 
     def is_library(self, kind: str, file_name: str) -> bool:
         """Return whether a file name is that of a shared library of this kind."""

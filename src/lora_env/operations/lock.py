@@ -31,6 +31,7 @@ class LockRequest(Struct, frozen=True, kw_only=True):
     upgrade: bool = False
     upgrade_packages: frozenset[str] = frozenset()
     allow_unlisted: bool = False
+    import_check: bool = True
 
 
 class TargetFailure(Struct, frozen=True):
@@ -74,6 +75,7 @@ def lock(request: LockRequest, listener: Listener) -> LockOutcome:
         upgrade_packages=request.upgrade_packages,
         allow_unlisted=request.allow_unlisted,
         installed=installed,
+        import_check=request.import_check,
     )
 
     for job, resolution in zip(jobs, resolutions, strict=True):

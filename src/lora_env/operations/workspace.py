@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 from lora_env.machine.detect import Machine, detect
 from lora_env.machine.targets import ResolvedTarget, resolve_target
 from lora_env.matrix.load import Matrix, load_matrix
+from lora_env.project.pyproject import project_scripts
 from lora_env.project.settings import Settings, load_settings
 from lora_env.target import TargetSpec
 from lora_env.values import Struct
 
 if TYPE_CHECKING:
+    from lora_env.imports.roots import TrainerCode
     from lora_env.index.sources import Sources
 
 
@@ -55,6 +57,15 @@ class Workspace:
     @cached_property
     def machine(self) -> Machine:
         return detect(self.matrix.gpus)
+
+    @cached_property
+    def trainer_code(self) -> TrainerCode:
+        """The scripts and modules at which the import reader enters the trainer."""
+        from lora_env.imports.roots import (
+            trainer_code,  # It loads the reader, which a fresh lock does without.
+        )
+
+        return trainer_code(self.root, self.settings.start, project_scripts(self.root))
 
     def resolve_target(self, spec: TargetSpec, *, gpu_optional: bool = False) -> ResolvedTarget:
         """Complete a partly given target. This machine is examined only if the gaps call for it."""

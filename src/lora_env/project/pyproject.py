@@ -40,6 +40,14 @@ def _matching_folders(base: Path, pattern: str) -> tuple[list[Path], list[Path]]
     return folders, listed
 
 
+def project_scripts(root: Path) -> dict[str, str]:
+    """Return the `[project.scripts]` of the project in `root`: each command with its `module:function`."""
+    if not (root / "pyproject.toml").is_file():
+        return {}
+    scripts = Table.read(root / "pyproject.toml").table("project").table("scripts")
+    return {command: scripts.text(command) for command in scripts.data}
+
+
 class Pyproject:
     """One `pyproject.toml`, whose `add_` methods put what it declares into a requirement list."""
 

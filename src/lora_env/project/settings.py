@@ -55,6 +55,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     pytorch_index_url: str = ""
     matrix: tuple[str, ...] = ()
     venv: str = ".venv"
+    import_check: bool = True
+    start: tuple[tuple[str, ...], ...] = ()
+    """The commands that show that the trainer starts, each as a list of words."""
     target: TargetSpec = field(default_factory=TargetSpec)
     """The default target."""
     targets: tuple[TargetSpec, ...] = ()
@@ -92,6 +95,18 @@ def cutoff_in(table: Table) -> str:
     if isinstance(value := table.data.get("exclude-newer"), date):
         return cutoff(value.isoformat())
     return table.parsed("exclude-newer", cutoff) if value is not None else ""
+
+
+def start_commands(table: Table) -> tuple[tuple[str, ...], ...]:
+    """Return a table's `start`. A single list of words counts as one command."""
+    value = table.data.get("start", [])
+    commands = [value] if isinstance(value, list) and value and isinstance(value[0], str) else value
+    if not isinstance(commands, list) or not all(
+        isinstance(words, list) and words and all(isinstance(word, str) and word for word in words)
+        for words in commands
+    ):
+        table.fail("start", 'must be a list of commands, such as [["python", "train.py", "--help"]]')
+    return tuple(map(tuple, commands))
 
 
 def _url_in(table: Table, key: str) -> str:
@@ -138,7 +153,16 @@ def load_settings(root: Path) -> Settings:
             "exclude-newer",
             "loosen",
         ),
-        *("index-url", "pytorch-index-url", "matrix", "venv", "targets", *_TARGET_KEYS),
+        *(
+            "index-url",
+            "pytorch-index-url",
+            "matrix",
+            "venv",
+            "import-check",
+            "start",
+            "targets",
+            *_TARGET_KEYS,
+        ),
     )
     return Settings(
         origin=origin,
@@ -154,6 +178,8 @@ def load_settings(root: Path) -> Settings:
         pytorch_index_url=_url_in(table, "pytorch-index-url"),
         matrix=table.texts("matrix"),
         venv=table.text("venv", Settings().venv),
+        import_check=table.flag("import-check", True),
+        start=start_commands(table),
         target=read_target_spec(table),
         targets=read_targets(table),
     )

@@ -15,7 +15,8 @@ from lora_env.matrix.judge import TORCH
 from lora_env.project.inputs import InputOptions, gather
 from lora_env.project.settings import Settings
 from lora_env.repair.preinstalled import Preinstalled
-from lora_env.resolve.locker import Locker, TargetRequest
+from lora_env.resolve.locker import Locker
+from lora_env.resolve.request import TargetRequest
 from lora_env.values import Struct, replace
 
 

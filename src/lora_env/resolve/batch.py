@@ -10,7 +10,8 @@ from packaging.version import Version
 from lora_env.errors import LoraEnvError
 from lora_env.matrix.judge import TORCH
 from lora_env.resolve.fetch.once import Once
-from lora_env.resolve.locker import Locker, LockResult, TargetRequest
+from lora_env.resolve.locker import Locker
+from lora_env.resolve.request import LockResult, TargetRequest
 from lora_env.values import replace
 
 _MOST_PASSES = 3

@@ -1,20 +1,17 @@
-"""From inputs and a target to a lock that the judge accepts."""
+"""Lock one target: keep its lock if that is fresh, and else settle the Python and resolve a new one."""
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import cache, partial
 from typing import TYPE_CHECKING
 
-from packaging.version import Version
-
 from lora_env import finding_ids
-from lora_env.credentials import redacted
 from lora_env.distributions.metadata import allows_python
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
-from lora_env.lockfile.model import NO_FLAVOUR, Lock, LockedInputs
+from lora_env.lockfile.model import Lock
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.project.inputs import Inputs
@@ -23,52 +20,35 @@ from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
 from lora_env.resolve.loosening import loosened, loosening_advice, moves
 from lora_env.resolve.problem import TargetProblem, problem_for
+from lora_env.resolve.request import NO_IMPORT_CHECK, LockResult, TargetRequest
 from lora_env.resolve.root_requirements import merge
 from lora_env.resolve.stacks.ranking import needs_torch
-from lora_env.resolve.stacks.refusals import UnknownPackage, Unsatisfied, no_fitting_torch, refusal
-from lora_env.resolve.zluda import locked_zluda
+from lora_env.resolve.stacks.refusals import UnknownPackage, Unsatisfied, no_fitting_torch
 from lora_env.target import Target, numbers
-from lora_env.values import Struct, asdict, field, replace
+from lora_env.values import replace
 
 if TYPE_CHECKING:
     from lora_env.index.sources import Sources
     from lora_env.resolve.fetch.fetcher import Fetcher
+    from lora_env.resolve.fetch.modules import ModuleReader
     from lora_env.resolve.fetch.sdists import SourceReader
 
 _TARGETS_AT_ONCE = 12
 
 
-class TargetRequest(Struct, frozen=True, kw_only=True):
-    inputs: Inputs
-    target: Target
-    python_is_open: bool = False
-    """The Python is only this machine's, and another may be taken if the pins have no wheels for it."""
-    driver_is_detected: bool = False
-    """It guides the choice but is not written down, so that the lock does not change with it."""
-    existing: Callable[[Target], Lock | None] = lambda target: None
-    upgrade: bool = False
-    upgrade_packages: frozenset[str] = frozenset()
-    shared: Mapping[str, Version] = field(default_factory=dict)
-    installed: Mapping[str, Version] | None = None
-    """For `--reuse`: what the environment holds."""
-
-    def as_written(self, target: Target) -> Target:
-        return replace(target, driver=None) if self.driver_is_detected else target
-
-
-class LockResult(Struct, frozen=True):
-    lock: Lock
-    why: str
-    findings: list[Finding]
-
-
-def _is_fresh(lock: Lock, inputs: Inputs, judge: Judge) -> bool:
+def _is_fresh(lock: Lock, request: TargetRequest, judge: Judge) -> bool:
+    """Return whether an existing lock still answers the request, so that nothing need be fetched or read."""
+    if request.holds is not None or (lock.no_import_check and request.trainer_code):
+        return False
     errors = errors_in(judge.findings(lock.builds, whole=True))
-    return lock.inputs.digest == inputs.digest and not lock.edited and not errors
+    return lock.inputs.digest == request.inputs.digest and not lock.edited and not errors
 
 
 class Locker(ExitStack):
-    """The network's libraries are imported on first use, so that a refusal or a fresh lock is quick."""
+    """Locks the targets of one command, which share its connections, caches and threads.
+
+    The network's libraries are imported on first use, so that a refusal or a fresh lock is quick.
+    """
 
     def __init__(
         self, matrix: Matrix, open_sources: Callable[[], Sources], announce: Callable[[str], None]
@@ -81,11 +61,11 @@ class Locker(ExitStack):
         self._judge = cache(partial(Judge, matrix))
         self._once = Once()
         self.others = self.enter_context(closing(Workers(_TARGETS_AT_ONCE)))
-        """For further targets, which are begun if this one has to wait for the network."""
+        """The threads that lock further targets. They start only if the first has to wait for the network."""
 
     @property
     def fetcher(self) -> Fetcher:
-        return self._once("supply", self._new_fetcher)
+        return self._once("fetcher", self._new_fetcher)
 
     def _new_fetcher(self) -> Fetcher:
         from lora_env.resolve.fetch.fetcher import Fetcher
@@ -103,7 +83,15 @@ class Locker(ExitStack):
             "reader", lambda: self.enter_context(closing(SourceReader(sources, self._announce)))
         )
 
+    @property
+    def modules(self) -> ModuleReader:
+        from lora_env.resolve.fetch.modules import ModuleReader
+
+        fetcher = self.fetcher
+        return self._once("modules", lambda: self.enter_context(closing(ModuleReader(fetcher))))
+
     def lock(self, request: TargetRequest) -> LockResult:
+        """Return the target's lock. If no Python was named, another is taken where this one has no wheels."""
         if not request.python_is_open:
             return self._lock(request, may_compile=True)
         target = request.target
@@ -135,6 +123,7 @@ class Locker(ExitStack):
         return self._lock(request, may_compile=True)
 
     def _lock(self, request: TargetRequest, *, may_compile: bool) -> LockResult:
+        """Return the lock for exactly the request's Python."""
         inputs, target = request.inputs, request.target
         _check_python(inputs, target, is_open=not may_compile)
         existing = request.existing(request.as_written(target))
@@ -150,9 +139,11 @@ class Locker(ExitStack):
 
         unchanged = existing and not request.upgrade_packages and existing.target.zluda == target.zluda
         own = Judge(existing.with_its_facts(self.matrix), target) if existing else judge
-        if existing and unchanged and problem.keep == existing.stack and _is_fresh(existing, inputs, own):
-            lock = replace(existing, inputs=_locked_inputs(inputs), unlisted=own.unlisted(existing.builds))
-            outcome = LockResult(lock, problem.keep_reason.value, own.findings(lock.builds))
+        if existing and unchanged and problem.keep == existing.stack and _is_fresh(existing, request, own):
+            lock = replace(existing, inputs=request.locked_inputs, unlisted=own.unlisted(existing.builds))
+            outcome = LockResult(
+                lock, problem.keep_reason.value, own.findings(lock.builds), _imports_not_read(lock)
+            )
         else:
             attempt = partial(self._attempt, request, existing, may_compile)
             try:
@@ -181,73 +172,33 @@ class Locker(ExitStack):
     def _attempt(
         self, request: TargetRequest, existing: Lock | None, may_compile: bool, problem: TargetProblem
     ) -> LockResult:
-        judge, inputs = problem.judge, request.inputs
-        asked = merge(problem.lines)
-        ranking = problem.ranking(asked, adds_torchvision=inputs.adds_torchvision)
-        certain = needs_torch(judge, asked)
-        if certain and (ranking.unranked or ranking.flavour) and not any(ranking.fitting()):
-            raise no_fitting_torch(ranking)
-        if certain and judge.target.zluda:
-            self.matrix.zluda.release(judge.target.zluda)  # An unknown release is refused before any request.
+        """Resolve a problem. What the matrix alone rules out is refused before any request is made."""
+        judge, requirements = problem.judge, merge(problem.lines)
+        ranking = problem.ranking(requirements, adds_torchvision=request.inputs.adds_torchvision)
+        if needs_torch(judge, requirements):
+            if (ranking.unranked or ranking.flavour) and not any(ranking.fitting()):
+                raise no_fitting_torch(ranking)
+            if judge.target.zluda:
+                self.matrix.zluda.release(judge.target.zluda)  # This refuses an unknown release.
 
-        fetcher = self.fetcher
-        from lora_env.resolve.resolution import resolve
+        from lora_env.resolve.new_lock import NewLock  # It loads resolvelib and httpx.
 
-        self._announce_once(f"Resolving {inputs.description} for {judge.target}")
-        kept = {
-            package.name: package
-            for package in (existing.packages if existing else ())
-            if package.name not in request.upgrade_packages and package.name not in (request.installed or ())
-        }
-        found, notes = resolve(
-            problem,
-            ranking,
-            inputs,
-            fetcher,
-            self.reader,
-            kept=kept,
-            shared={**request.shared, **(request.installed or {})},
-            may_compile=may_compile,
-            upgrade=request.upgrade,
-            upgrade_packages=request.upgrade_packages,
-        )
-        builds, target = found.solution.builds, judge.target
-        findings = judge.findings(builds, whole=True)
-        if errors_in(findings):
-            raise refusal(ranking, errors_in(findings))
-        stack = judge.stack(builds.get(TORCH))
-        flavour = judge.flavour(TORCH, builds[TORCH]) if TORCH in builds else None
-        zluda = (
-            locked_zluda(self.matrix, target, stack)
-            if target.backend == "zluda" and TORCH in builds
-            else None
-        )
-        left_out = {name for finding in problem.findings for name in finding.packages} - {TORCH}
-        lock = Lock(
-            target=replace(request.as_written(target), zluda=zluda.version if zluda else None),
-            stack=stack.id if stack else None,
-            flavour=flavour.name if flavour else NO_FLAVOUR,
-            inputs=_locked_inputs(inputs),
-            packages=found.solution.locked(self._announce),
-            left_out=tuple(sorted(left_out)),
-            zluda=zluda,
-            unlisted=judge.unlisted(builds),
-        )
-        why = problem.keep_reason.value if stack and stack.id == problem.keep else found.why
-        return LockResult(lock, why, [*findings, *found.solution.warnings(), *notes])
+        self._announce_once(f"Resolving {request.inputs.description} for {judge.target}")
+        new_lock = NewLock(request, existing, may_compile, self.reader, self.modules, self._announce_once)
+        return new_lock.make(problem, ranking)
+
+
+def _imports_not_read(lock: Lock) -> str:
+    return NO_IMPORT_CHECK if lock.no_import_check else "not read, since the lock is unchanged"
 
 
 def _check_python(inputs: Inputs, target: Target, *, is_open: bool) -> None:
-    """A project's `requires-python` always guides the choice, but binds only its own requirements."""
+    """Refuse a Python that the project's `requires-python` excludes.
+
+    If the user named the Python, that applies only where the requirements come from the same pyproject.toml.
+    """
     needed = inputs.wanted.python
     if needed and (is_open or inputs.python_is_binding) and not allows_python(needed, target.python):
         message = f"pyproject.toml needs Python {needed}, not {target.python}"
         fix = "Pass another --python."
         raise Refusal([Finding(finding_ids.PYTHON_UNSUPPORTED, "error", (), message, fix)])
-
-
-def _locked_inputs(inputs: Inputs) -> LockedInputs:
-    recipe = replace(inputs.recipe, packages=tuple(map(redacted, inputs.recipe.packages)))
-    return LockedInputs(
-        digest=inputs.digest, index_url=redacted(inputs.wanted.index_url or ""), **asdict(recipe)
-    )

@@ -1,4 +1,4 @@
-"""The part of locking that needs the network: direct packages, the date, and the search."""
+"""Resolve one problem. This is the part of locking that needs the network."""
 
 from __future__ import annotations
 
@@ -16,13 +16,22 @@ from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.problem import TargetProblem
 from lora_env.resolve.root_requirements import RootRequirement, merge
-from lora_env.resolve.search import Search, StackSolution
+from lora_env.resolve.search import Search
 from lora_env.resolve.solver.candidates import Finder
 from lora_env.resolve.solver.conflicts import Conflict
 from lora_env.resolve.solver.solve import Solution, solve
 from lora_env.resolve.stacks.ranking import Ranking
 from lora_env.resolve.stacks.refusals import Unsatisfied
 from lora_env.resolve.stacks.torch_candidate import TorchCandidate
+from lora_env.values import Struct
+
+
+class Resolution(Struct, frozen=True):
+    """The packages that were chosen, why that build of torch was, and the notes about the search."""
+
+    solution: Solution
+    why: str
+    notes: list[Finding]
 
 
 def resolve(
@@ -37,7 +46,12 @@ def resolve(
     may_compile: bool,
     upgrade: bool,
     upgrade_packages: frozenset[str],
-) -> tuple[StackSolution, list[Finding]]:
+) -> Resolution:
+    """Read the direct requirements, settle the date of `--exclude-newer`, and search for a stack.
+
+    `kept` holds the existing lock's packages and `shared` the versions in other targets' locks, which are
+    both tried first.
+    """
     judge, wanted = problem.judge, inputs.wanted
 
     def renews(name: str) -> bool:
@@ -86,7 +100,5 @@ def resolve(
     except Unsatisfied as refused:
         refused.findings += (*notes, *(() if cutoff else age.advice(asked, undated, directs)))
         raise
-    return found, [
-        *notes,
-        *(age.exceptions(found.solution) if cutoff else age.advice(asked, undated, directs)),
-    ]
+    notes += age.exceptions(found.solution) if cutoff else age.advice(asked, undated, directs)
+    return Resolution(found.solution, found.why, notes)

@@ -13,7 +13,8 @@ from lora_env.values import Struct, field, replace
 
 ASKED = "(asked for)"
 ADDED = "(added with torch)"
-"""A lock's `needed-by` holds one of these two labels for a package that no other package needs."""
+IMPORTED = "(imported)"
+"""A lock's `needed-by` holds one of these labels for a package that no other package needs."""
 
 ANY = SpecifierSet()
 

@@ -41,6 +41,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         upgrade=arguments.upgrade,
         upgrade_packages=frozenset(_names(arguments.upgrade_package, "-P")),
         allow_unlisted=arguments.allow_unlisted,
+        import_check=not arguments.no_import_check,
     )
     _report_locks(report, lock(request, ReportingListener(report)))
 

@@ -58,6 +58,9 @@ def lock(parser: argparse.ArgumentParser) -> None:
     what.add_argument(
         "--allow-unlisted", action="store_true", help="read releases that the matrix lacks from their wheels"
     )
+    what.add_argument(
+        "--no-import-check", action="store_true", help="do not read the packages' imports for missing names"
+    )
     common.target(parser)
     parser.add_argument("--all", action="store_true", help="every target in the settings, or the default set")
     parser.add_argument(

@@ -15,7 +15,7 @@ from lora_env.errors import LoraEnvError
 from lora_env.findings import Finding
 from lora_env.lockfile.changes import changes
 from lora_env.lockfile.folder import LockFolder
-from lora_env.lockfile.model import Lock
+from lora_env.lockfile.model import Hold, Lock
 from lora_env.machine.targets import ResolvedTarget
 from lora_env.matrix.judge import Judge
 from lora_env.matrix.load import Matrix
@@ -24,7 +24,8 @@ from lora_env.operations.steps.advice import advice_for
 from lora_env.operations.workspace import Workspace
 from lora_env.project.inputs import InputOptions, Inputs, alternatives, best_of
 from lora_env.resolve.batch import lock_together
-from lora_env.resolve.locker import Locker, LockResult, TargetRequest
+from lora_env.resolve.locker import Locker
+from lora_env.resolve.request import LockResult, TargetRequest
 from lora_env.resolve.stacks.ranking import fitness
 from lora_env.resolve.staleness import dropped_options
 from lora_env.target import Target
@@ -50,6 +51,7 @@ class SavedLock(Struct, frozen=True, kw_only=True):
     job: LockJob
     matrix: Matrix
     why_stack: str
+    imports_read: str
     findings: tuple[Finding, ...]
 
     @property
@@ -74,10 +76,13 @@ def resolve_jobs(
     upgrade_packages: frozenset[str] = frozenset(),
     allow_unlisted: bool = False,
     installed: Mapping[str, Version] | None = None,
+    import_check: bool = True,
+    holds: Sequence[Hold] | None = None,
 ) -> list[LockResult | LoraEnvError]:
     """Return each job's lock or its failure, in the order of the jobs. Nothing is written.
 
-    The locks in `folder` give the versions to keep, and `installed` gives the stack to reuse.
+    The locks in `folder` give the versions to keep, and `installed` gives the stack to reuse. If `holds`
+    is given, even empty, a fresh lock is resolved and read again, with those holds as well as its own.
     """
 
     def existing(target: Target) -> Lock | None:
@@ -85,6 +90,7 @@ def resolve_jobs(
         path = folder.find(target)
         return folder.locks[path] if path else None
 
+    reads_imports = import_check and workspace.settings.import_check
     # Targets that use the same index are locked together, so that they share requests and versions.
     by_index: dict[str | None, dict[int, TargetRequest]] = {}
     for number, job in enumerate(jobs):
@@ -97,6 +103,8 @@ def resolve_jobs(
             upgrade=upgrade,
             upgrade_packages=upgrade_packages,
             installed=installed,
+            trainer_code=(lambda: workspace.trainer_code) if reads_imports else None,
+            holds=holds,
         )
     results: dict[int, LockResult | LoraEnvError] = {}
     for index_url, group in by_index.items():
@@ -128,6 +136,7 @@ def save_lock(
         job=job,
         matrix=workspace.matrix,
         why_stack=result.why,
+        imports_read=result.imports_read,
         findings=(
             *(dropped_options(previous, lock) if previous else ()),
             *job.resolved.findings,

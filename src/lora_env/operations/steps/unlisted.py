@@ -14,7 +14,7 @@ from lora_env.matrix.load import Matrix
 from lora_env.operations.listener import Listener
 from lora_env.platforms import applies
 from lora_env.resolve.fetch.fetcher import Fetcher
-from lora_env.resolve.locker import TargetRequest
+from lora_env.resolve.request import TargetRequest
 from lora_env.resolve.root_requirements import RootRequirement, merge
 from lora_env.target import numbers
 

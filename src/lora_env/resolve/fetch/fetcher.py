@@ -42,7 +42,7 @@ class Fetcher:
         self._workers.close()
 
     def prefetch(self, work: Callable[[], object]) -> None:
-        """Run `work` in the background. If it fails, the caller that later needs its answer gets the error."""
+        """Run `work` in the background. If it fails, whoever later needs its answer gets the error."""
         self._workers.submit(work)
 
     def releases(self, source: str, name: str) -> list[Release]:
