@@ -98,7 +98,7 @@ def _evidence(lock: Lock, judge: Judge) -> str:
     stack = judge.stack(lock.builds[TORCH])
     if not stack:
         return "none: it is not a known-good stack"
-    return f"{stack.evidence} (the stack alone, not your other packages): {EVIDENCE[stack.evidence]}"
+    return f"{stack.evidence}: {EVIDENCE[stack.evidence]} (the stack alone)"
 
 
 def _driver(lock: Lock, judge: Judge) -> str:
