@@ -14,9 +14,10 @@ from packaging.version import Version
 from lora_env.environment.package_lists import facts_in, read_paste
 from lora_env.errors import UsageError
 from lora_env.index.listing import Listing, PageBuffer, grouped
+from lora_env.input_options import InputOptions
 from lora_env.lockfile.format import dumps, loads
 from lora_env.matrix.judge import Judge
-from lora_env.project.inputs import InputOptions, gather
+from lora_env.project.choices import gather
 from lora_env.project.settings import load_settings
 from lora_env.resolve.staleness import refresh_command
 from lora_env.tables import Table

@@ -113,6 +113,13 @@ NOT_REUSED = _register(
     "not-reused", "`--reuse` could not keep the installed torch, so another will be downloaded."
 )
 PRESET = _register("preset", "A note about the built-in list that was locked.")
+OVERRIDDEN = _register("overridden", "A line of one list gave way to another list, as `--override` asks.")
+BACKEND_EXTRA = _register("backend-extra", "The project's extra for the backend does not fit the target.")
+PROJECT_LEFT_OUT = _register("project-left-out", "The project itself is not locked, because of `--no-build`.")
+MAINTAINERS_LOCK = _register("maintainers-lock", "The project's `uv.lock` or `pylock.toml` cannot be read.")
+LOCK_KEPT = _register(
+    "lock-kept", "The existing lock is kept, though a new one would take more of the project."
+)
 LISTS_UNUSED = _register(
     "lists-unused", "`init` left out requirement lists, since it cannot tell what they are for."
 )

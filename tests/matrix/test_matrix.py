@@ -4,13 +4,14 @@ import pytest
 from packaging.version import Version
 
 from lora_env.errors import UsageError
+from lora_env.input_options import InputOptions
 from lora_env.lockfile.folder import LockFolder
 from lora_env.lockfile.format import dumps
 from lora_env.matrix.flavours import flavour_in, has_kernels
 from lora_env.matrix.judge import Judge
 from lora_env.matrix.load import load_matrix
 from lora_env.platforms import tag_ranks, tags_of
-from lora_env.project.inputs import InputOptions, gather
+from lora_env.project.choices import gather
 from lora_env.project.settings import Settings
 from lora_env.target import BACKENDS, PLATFORMS, Target
 from support.driver import CHECKOUT

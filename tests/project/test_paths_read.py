@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from lora_env.files import shipped
-from lora_env.project.inputs import InputOptions, alternatives, gather
+from lora_env.input_options import InputOptions
+from lora_env.project.choices import alternatives, gather
 from lora_env.project.layouts import read_layouts
 from lora_env.project.settings import Settings, load_settings
 from lora_env.tables import Table

@@ -13,10 +13,11 @@ from packaging.version import Version
 from lora_env.errors import Refusal
 from lora_env.findings import errors_in
 from lora_env.index.sources import Sources
+from lora_env.input_options import InputOptions
 from lora_env.lockfile.format import dumps, loads
 from lora_env.matrix.judge import Judge
 from lora_env.platforms import applies, tag_ranks
-from lora_env.project.inputs import InputOptions, gather
+from lora_env.project.choices import gather
 from lora_env.project.settings import Settings
 from lora_env.resolve.locker import Locker
 from lora_env.resolve.request import TargetRequest

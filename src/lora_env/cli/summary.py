@@ -12,6 +12,7 @@ from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.stacks import EVIDENCE
 from lora_env.operations.steps.locking import SavedLock
+from lora_env.project.python_version import PYTHON_VERSION_FILE
 from lora_env.resolve.root_requirements import ADDED
 from lora_env.text import counted, size_in_words
 from lora_env.values import asdict
@@ -62,7 +63,10 @@ def _rows(saved: SavedLock) -> Iterator[tuple[str, str]]:
     """Yield the summary's labels and texts. The labels are also JSON keys."""
     lock = saved.lock
     yield "from", saved.job.inputs.description
+    yield from _project_rows(saved)
     yield "target", str(lock.target)
+    if saved.job.resolved.python_is_projects and lock.target.python == saved.job.resolved.target.python:
+        yield "python", f"{lock.target.python}, as {PYTHON_VERSION_FILE} says"
     yield "backend", f"{lock.target.backend}: {saved.job.resolved.why_backend}"
     if TORCH in lock.builds:
         judge = Judge(lock.with_its_facts(saved.matrix), lock.target)
@@ -79,6 +83,18 @@ def _rows(saved: SavedLock) -> Iterator[tuple[str, str]]:
     if lock.holds:
         yield "held", "\n".join(map(lock.in_words, lock.holds))
     yield "download", download_size(lock.packages)
+
+
+def _project_rows(saved: SavedLock) -> Iterator[tuple[str, str]]:
+    """Yield a row for each thing that was taken from the project without a list's asking for it."""
+    lock, inputs = saved.lock, saved.job.inputs
+    if inputs.implied_project and (project := next((p for p in lock.packages if p.is_project), None)):
+        yield "project", f"{project.name} {project.version}, editable (--no-project leaves it out)"
+    if extra := inputs.reading.backend_extra:
+        yield "extra", f"{extra}, chosen for this target (--no-backend-extra leaves it out)"
+    if theirs := inputs.maintainers_lock:
+        same = sum(theirs.versions.get(package.name) == package.version for package in lock.packages)
+        yield "versions", f"{same} of {len(lock.packages)} are those in {theirs.file}"
 
 
 def _stack(lock: Lock, judge: Judge) -> str:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import os
 import re
 from pathlib import Path
 from typing import NamedTuple
@@ -17,6 +18,10 @@ from lora_env.tables import Table
 from lora_env.values import replace
 
 _GPU_SOURCES = (".cu", ".cuh", ".hip")
+_CPP_SOURCES = (".c", ".cc", ".cpp", ".cxx", ".pyx")
+_GPU_COMPILER = re.compile(r"\b(CUDAExtension|nvcc|hipcc)\b")
+_EXTENSION = re.compile(r"\b(Cpp)?Extension\(")
+CPP_ONLY, NOTHING = "c++", "nothing"
 _TORCH_EXTENSION = re.compile(r"\b(CUDAExtension|CppExtension)\b")
 
 
@@ -31,6 +36,8 @@ class GpuBuildSigns(NamedTuple):
     """The sign as a clause for a message, or empty if there is no sign."""
     with_torch: bool = False
     """Whether the build itself needs torch to be installed."""
+    compiles: str = ""
+    """What such a build compiles: `nothing` or `c++`. If this is empty, it may compile for the GPU too."""
 
 
 def declared(folder: Path) -> Metadata | None:
@@ -61,15 +68,27 @@ def torch_evidence(folder: Path) -> GpuBuildSigns:
     """Return the signs that a source tree needs torch in order to build."""
     setup = read_text(folder / "setup.py") if (folder / "setup.py").is_file() else ""
     if use := _TORCH_EXTENSION.search(setup):
-        return GpuBuildSigns(f"its setup.py uses torch's {use[0]}", True)
+        return GpuBuildSigns(f"its setup.py uses torch's {use[0]}", True, _what_it_compiles(folder, setup))
     build_requires: tuple[str, ...] = ()
     if (folder / "pyproject.toml").is_file():
         build_requires = Table.read(folder / "pyproject.toml").table("build-system").texts("requires")
     if re.search(r"^(import|from) torch\b", setup, re.MULTILINE) or any(
         re.match(r"torch\s*($|[<>=!~;\[])", requirement) for requirement in build_requires
     ):
-        return GpuBuildSigns("it needs torch in order to build", True)
+        return GpuBuildSigns("it needs torch in order to build", True, _what_it_compiles(folder, setup))
     return GpuBuildSigns()
+
+
+def _what_it_compiles(folder: Path, setup: str) -> str:
+    """Return the value of `GpuBuildSigns.compiles` for a source tree whose `setup.py` has this text."""
+    suffixes: set[str] = set()
+    for parent, folders, files in os.walk(folder):
+        # A venv inside a project holds other packages' sources.
+        folders[:] = [] if "pyvenv.cfg" in files else [name for name in folders if not name.startswith(".")]
+        suffixes.update(Path(parent, name).suffix for name in files)
+    if suffixes.intersection(_GPU_SOURCES) or _GPU_COMPILER.search(setup):
+        return ""
+    return CPP_ONLY if suffixes.intersection(_CPP_SOURCES) or _EXTENSION.search(setup) else NOTHING
 
 
 def gpu_evidence(folder: Path) -> GpuBuildSigns:

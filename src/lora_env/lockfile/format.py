@@ -19,6 +19,7 @@ from packaging.version import Version
 
 from lora_env.errors import UsageError
 from lora_env.files import read_text
+from lora_env.input_options import read_input_options
 from lora_env.lockfile.model import (
     GIT,
     LOCAL,
@@ -86,6 +87,12 @@ def _toml_section(key: str, item: Any) -> str:
     return f"{key} = {_toml_value(item)}\n"
 
 
+def _inputs_table(inputs: LockedInputs) -> dict[str, Any]:
+    """Return the `inputs` table, in which the options stand directly after the digest."""
+    values = asdict(inputs)
+    return _toml_table({"digest": values.pop("digest"), **asdict(values.pop("options")), **values})
+
+
 def dumps(lock: Lock) -> str:
     """Return the text of a lockfile. The same lock always gives the same text."""
     target = lock.target
@@ -99,7 +106,7 @@ def dumps(lock: Lock) -> str:
             "target": _toml_table(
                 {**asdict(target), "gpus": [asdict(gpu) for gpu in target.gpus], "zluda": None}
             ),
-            "inputs": _toml_table(asdict(lock.inputs)),
+            "inputs": _inputs_table(lock.inputs),
             "zluda": lock.zluda and _toml_table(asdict(lock.zluda)),
             "unlisted": lock.unlisted and lock.unlisted.data,
             "hold": [_toml_table(asdict(hold)) for hold in lock.holds],
@@ -167,6 +174,7 @@ def _read_package(row: Table) -> LockedPackage:
         commit=row.parsed("commit", commit_id) if source == GIT else "",
         ref=row.text("ref", ""),
         builds_with_torch=row.flag("builds-with-torch"),
+        compiles=row.text("compiles", ""),
         needed_by=row.texts("needed-by"),
     )
 
@@ -226,18 +234,9 @@ def loads(text: str, where: str) -> Lock:
         flavour=file.parsed("flavour", _pattern_check(r"[\w.]+", "a flavour")),
         inputs=LockedInputs(
             digest=inputs.parsed("digest", _pattern_check(r"\S+", "a digest")),
-            packages=inputs.texts("packages"),
-            requirements=inputs.texts("requirements"),
-            constraints=inputs.texts("constraints"),
-            preset=inputs.text("preset", ""),
-            pre=inputs.flag("pre"),
-            no_torchvision=inputs.flag("no-torchvision"),
-            allow_source_build=inputs.texts("allow-source-build"),
-            extras=inputs.texts("extras"),
-            groups=inputs.texts("groups"),
-            no_build=inputs.flag("no-build"),
-            exclude_newer=inputs.text("exclude-newer", ""),
-            loosen=inputs.flag("loosen"),
+            options=read_input_options(inputs),
+            backend_extra=inputs.text("backend-extra", ""),
+            maintainers_lock=inputs.text("maintainers-lock", ""),
             index_url=inputs.text("index-url", ""),
         ),
         packages=packages,

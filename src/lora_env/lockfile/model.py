@@ -4,11 +4,12 @@ from __future__ import annotations
 
 from packaging.version import Version
 
+from lora_env.input_options import InputOptions
 from lora_env.matrix.flavours import flavour_in, labelled
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.unlisted import Unlisted
 from lora_env.target import Target
-from lora_env.values import Struct
+from lora_env.values import Struct, field
 
 LOCAL = "path"
 """This is the `source` of a package that is built from a local folder."""
@@ -49,7 +50,14 @@ class LockedPackage(Struct, frozen=True, kw_only=True):
     commit: str = ""
     builds_with_torch: bool = False
     """This is true if the package's source is compiled against the locked torch."""
+    compiles: str = ""
+    """What such a build compiles: `nothing` or `c++`. If this is empty, it may compile for the GPU too."""
     needed_by: tuple[str, ...] = ()
+
+    @property
+    def is_project(self) -> bool:
+        """Return whether this is the project in whose folder the lock was made."""
+        return (self.source, self.path) == (LOCAL, ".")
 
     @property
     def build(self) -> Version:
@@ -89,20 +97,13 @@ class LockedInputs(Struct, frozen=True, kw_only=True):
     """
 
     digest: str
-    packages: tuple[str, ...] = ()
-    requirements: tuple[str, ...] = ()
-    constraints: tuple[str, ...] = ()
-    preset: str = ""
-    pre: bool = False
-    no_torchvision: bool = False
-    allow_source_build: tuple[str, ...] = ()
-    extras: tuple[str, ...] = ()
-    groups: tuple[str, ...] = ()
-    no_build: bool = False
-    exclude_newer: str = ""
-    loosen: bool = False
+    options: InputOptions = field(default_factory=InputOptions)
     index_url: str = ""
     """The default index, recorded only if the project's own files name it."""
+    backend_extra: str = ""
+    """The project's extra that was chosen for the target."""
+    maintainers_lock: str = ""
+    """A digest of the versions in the project's `uv.lock` or `pylock.toml`, by which a change is noticed."""
 
 
 class Lock(Struct, frozen=True, kw_only=True):

@@ -32,6 +32,8 @@ class ResolvedTarget(Struct, frozen=True):
     driver_is_detected: bool
     """This is true if the driver version is this machine's, and not one that the user named."""
     findings: tuple[Finding, ...]
+    python_is_projects: bool = False
+    """This is true if the Python is the one in the project's `.python-version`."""
 
     @property
     def as_written(self) -> Target:

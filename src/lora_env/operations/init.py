@@ -6,14 +6,15 @@ from lora_env import finding_ids
 from lora_env.errors import UsageError
 from lora_env.files import write_atomically
 from lora_env.findings import Finding
+from lora_env.input_options import InputOptions
 from lora_env.matrix.judge import Judge
 from lora_env.operations.steps.targets import default_targets
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
+from lora_env.project.choices import alternatives
 from lora_env.project.first_settings import first_settings
-from lora_env.project.inputs import InputOptions, alternatives, best_of
 from lora_env.project.layouts import in_layout, layout_of
 from lora_env.project.settings import Lists, Settings
-from lora_env.resolve.stacks.ranking import fitness
+from lora_env.resolve.fit import best_list
 from lora_env.target import Target, TargetSpec
 from lora_env.values import Struct
 
@@ -77,5 +78,5 @@ def _best_entry(workspace: Workspace, entries: list[Lists], target: Target) -> L
     if len(entries) == 1:
         return entries[0]
     inputs = alternatives(workspace.root, InputOptions(), Settings(), target)
-    best = best_of(inputs, lambda flavour: fitness(Judge(workspace.matrix, target), flavour))
+    best = best_list(Judge(workspace.matrix, target), inputs)
     return entries[inputs.index(best)]

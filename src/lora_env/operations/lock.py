@@ -2,20 +2,23 @@
 
 from __future__ import annotations
 
+from functools import partial
 from pathlib import Path
 
 from lora_env import finding_ids
-from lora_env.errors import LoraEnvError, UsageError
+from lora_env.errors import LoraEnvError
 from lora_env.findings import Finding
+from lora_env.input_options import InputOptions
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
 from lora_env.machine.targets import ResolvedTarget
 from lora_env.operations.listener import Listener
 from lora_env.operations.steps.disk import disk_error
-from lora_env.operations.steps.locking import LockJob, SavedLock, inputs_for, resolve_jobs, save_lock
+from lora_env.operations.steps.locking import LockJob, SavedLock, resolve_jobs, save_lock
+from lora_env.operations.steps.reading import InputReader
 from lora_env.operations.steps.targets import TargetOptions, requested_targets
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
-from lora_env.project.inputs import InputOptions, Inputs, NoListError
-from lora_env.resolve.staleness import input_options_of
+from lora_env.project.gathering import NoListError
+from lora_env.project.inputs import Inputs
 from lora_env.target import Target
 from lora_env.values import Struct, asdict, replace
 
@@ -59,8 +62,8 @@ def lock(request: LockRequest, listener: Listener) -> LockOutcome:
     jobs = []
     for resolved in targets.resolved:
         try:
-            jobs.append(LockJob(resolved, _read_inputs(workspace, folder, request, resolved)))
-        except UsageError as error:
+            jobs.append(LockJob(resolved, _read_inputs(workspace, folder, request, resolved, listener)))
+        except LoraEnvError as error:
             results.append(TargetFailure(error, resolved.target))
 
     installed = None
@@ -92,26 +95,32 @@ def lock(request: LockRequest, listener: Listener) -> LockOutcome:
 
 
 def _read_inputs(
-    workspace: Workspace, folder: LockFolder, request: LockRequest, resolved: ResolvedTarget
+    workspace: Workspace,
+    folder: LockFolder,
+    request: LockRequest,
+    resolved: ResolvedTarget,
+    listener: Listener,
 ) -> Inputs:
     """Read the requirements for one target.
 
     If the request names no list, the existing lock's own lists are used for an upgrade, and also in a
     folder that offers no list.
     """
-    options, target = request.inputs, resolved.target
-    existing = folder.nearest(resolved.as_written, any_python=resolved.python_is_open)
+    options, reader = request.inputs, InputReader(workspace, resolved, listener)
+    path = folder.nearest(resolved.as_written, any_python=resolved.python_is_open)
+    existing = folder.locks[path] if path else None
+    read = partial(reader.read, existing=None if request.upgrade else existing)
     if options.names_lists or existing is None:
-        return inputs_for(workspace, options, target)
+        return read(options)
     given = {key: value for key, value in asdict(options).items() if value}
-    locked_options = replace(input_options_of(folder.locks[existing]), **given)
+    locked_options = replace(existing.inputs.options, **given)
     if request.upgrade or request.upgrade_packages:
-        return inputs_for(workspace, locked_options, target)
+        return read(locked_options)
     try:
-        inputs = inputs_for(workspace, options, target)
+        inputs = read(options)
     except NoListError:
-        return inputs_for(workspace, locked_options, target)
-    return inputs_for(workspace, locked_options, target) if inputs.preset_only else inputs
+        return read(locked_options)
+    return read(locked_options) if inputs.preset_only else inputs
 
 
 def _upgrades_not_locked(request: LockRequest, saved: list[SavedLock]) -> list[Finding]:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -10,8 +9,9 @@ import tomlkit
 
 from lora_env.distributions.metadata import allows_python
 from lora_env.files import read_text
-from lora_env.project.inputs import PYPROJECT, NoListError, lists_of_the_folder, other_lists
+from lora_env.project.gathering import PYPROJECT, NoListError, lists_of_the_folder, other_lists
 from lora_env.project.pyproject import Pyproject
+from lora_env.project.python_version import project_python
 from lora_env.project.requirements import RequirementList
 from lora_env.project.settings import Lists
 from lora_env.target import TargetSpec
@@ -29,9 +29,8 @@ def _as_settings(value: Lists | TargetSpec) -> dict[str, object]:
 
 def _project_python(root: Path, project: Pyproject | None) -> str:
     """Return the Python in `.python-version`, else the best that `requires-python` allows, if any."""
-    pinned = read_text(root / ".python-version") if (root / ".python-version").is_file() else ""
-    if match := re.search(r"^(?:cpython-)?(3\.\d+)", pinned, re.MULTILINE):
-        return match[1]
+    if pinned := project_python(root):
+        return pinned
     if project and project.python:
         return next((python for python in _PYTHONS if allows_python(project.python, python)), "")
     return ""
@@ -64,7 +63,7 @@ def first_settings(
         data["targets"] = [
             {**_as_settings(replace(target, python="")), **_as_settings(lists)} for target, lists in targets
         ]
-    used = {file for lists in (shared, *(lists for _, lists in targets)) for file in lists.requirements}
+    used = {file for lists in (shared, *(lists for _, lists in targets)) for file in lists.files}
     included = " ".join(read_text(root / file) for file in used)
     others = [name for name in all_lists if name not in used and name not in included]
     description = ", ".join(shared.requirements) or ("the default preset" if shared.preset else "the project")

@@ -25,7 +25,7 @@ class Layout(Struct, frozen=True):
 
 def read_layouts(file: Table) -> Iterator[Layout]:
     """Yield the layouts in `layouts.toml`."""
-    for row in file.format(1).only("format", "layout").tables("layout"):
+    for row in file.format(1).only("format", "extras", "layout").tables("layout"):
         row.only("name", "files", "source", "lists").text("source")
         entries = [entry.only("os", "arch", "backend", *LIST_KEYS) for entry in row.tables("lists")]
         lists = tuple((read_target_spec(entry), read_lists(entry)) for entry in entries)
@@ -40,14 +40,14 @@ def layout_of(root: Path) -> Layout | None:
 def find_layout(root: Path) -> tuple[Layout | None, list[Path]]:
     """Return the folder's layout or None, and the paths that decide the layout and which lists it offers."""
     paths = [root]
-    if not any(root.glob("requirements?*.txt")):
+    if not any(root.glob("requirements*.txt")):
         return None, paths
     layouts_file = shipped("matrices") / "layouts.toml"
     paths.append(layouts_file)
     for layout in read_layouts(Table.read(layouts_file)):
         paths += [root / file for file in layout.files]
         if all((root / file).is_file() for file in layout.files):
-            return layout, paths + [root / file for _, lists in layout.lists for file in lists.requirements]
+            return layout, paths + [root / file for _, lists in layout.lists for file in lists.files]
     return None, paths
 
 
@@ -66,7 +66,7 @@ def in_layout(layout: Layout, root: Path, target: Target) -> list[Lists]:
     fitting = [
         (spec, lists)
         for spec, lists in layout.lists
-        if _is_for(spec, target) and all((root / file).is_file() for file in lists.requirements)
+        if _is_for(spec, target) and all((root / file).is_file() for file in lists.files)
     ]
     return [lists for spec, lists in fitting if spec == fitting[0][0]]
 

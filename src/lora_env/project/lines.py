@@ -65,6 +65,8 @@ class Line(Struct, frozen=True, kw_only=True):
     """This is true if the line limits a package without asking for it to be installed."""
     override: bool = False
     """This is true if the line replaces what other packages require of this package."""
+    layer: int = 0
+    """The number of the `--override` list that holds the line, from 1. A later list wins over an earlier."""
     no_deps: bool = False
     hashes: frozenset[str] = frozenset()
     paths_tried: tuple[Path, ...] = ()

@@ -66,6 +66,28 @@ class Pyproject:
         return self._project.text("requires-python", "")
 
     @property
+    def name(self) -> str:
+        """Return the project's normalised name, or an empty string."""
+        return canonicalize_name(self._project.text("name", ""))
+
+    @property
+    def version(self) -> str:
+        """Return the project's version if the file states it, or else an empty string."""
+        return self._project.text("version", "")
+
+    @property
+    def is_package(self) -> bool:
+        """Return whether the project is itself meant to be installed, by the rule that uv has."""
+        return bool(self.name) and self._uv.flag("package", "build-system" in self._file)
+
+    @property
+    def extras(self) -> tuple[str, ...] | None:
+        """Return the names of the project's extras, or None if only its build can tell them."""
+        if "project" not in self._file or "optional-dependencies" in self._project.texts("dynamic"):
+            return None
+        return tuple(_keys_by_name(self._project.table("optional-dependencies")))
+
+    @property
     def is_static(self) -> bool:
         """Return whether the file lists the project's dependencies itself."""
         return bool(self._project.texts("dependencies") or "optional-dependencies" in self._project) and (
@@ -168,7 +190,7 @@ class Pyproject:
 
     def _expand_own_extras(self, lines: list[Line], taken: set[str]) -> Iterator[Line]:
         """Replace each reference to the project itself, such as `trainer[gui]`, with that extra's lines."""
-        own = canonicalize_name(self._project.text("name", ""))
+        own = self.name
         for line in lines:
             if line.name != own or not own or line.is_direct:
                 yield line

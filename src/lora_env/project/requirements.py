@@ -90,6 +90,13 @@ class RequirementList(Struct):
                     )
                 self._add(text, f"{shown}:{number}", path.parent, constraint, (*parents, resolved))
 
+    def add_override(self, path: Path, layer: int) -> None:
+        """Read a list that wins over those before it. An index for torch in it replaces theirs."""
+        lines, flavours = len(self.lines), len(self.flavours)
+        self.add_file(path)
+        self.lines[lines:] = [replace(line, layer=layer) for line in self.lines[lines:]]
+        self.flavours = self.flavours[flavours:] or self.flavours
+
     def add(self, text: str, origin: str = COMMAND_LINE) -> None:
         """Add one line that is not from a list, such as an argument or an entry of a preset."""
         self._add(text.strip(), origin, self.root, False, ())

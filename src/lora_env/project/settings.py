@@ -13,7 +13,7 @@ from lora_env.target import BACKENDS, OSES, TargetSpec
 from lora_env.values import Struct, asdict, field
 
 _TARGET_KEYS = ("gpu", "backend", "os", "arch", "python", "driver", "zluda")
-LIST_KEYS = ("requirements", "packages", "preset", "extras", "groups")
+LIST_KEYS = ("requirements", "packages", "preset", "extras", "groups", "override")
 
 
 class Lists(Struct, frozen=True, kw_only=True):
@@ -24,6 +24,13 @@ class Lists(Struct, frozen=True, kw_only=True):
     preset: str = ""
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    override: tuple[str, ...] = ()
+    """Lists that win over all of the above, and each over the one before it."""
+
+    @property
+    def files(self) -> tuple[str, ...]:
+        """Return the requirement files that these name."""
+        return (*self.requirements, *self.override)
 
     def __add__(self, other: Lists) -> Lists:
         return Lists(
@@ -32,6 +39,7 @@ class Lists(Struct, frozen=True, kw_only=True):
             preset=other.preset or self.preset,
             extras=(*self.extras, *other.extras),
             groups=(*self.groups, *other.groups),
+            override=(*self.override, *other.override),
         )
 
 
@@ -46,6 +54,9 @@ class Settings(Struct, frozen=True, kw_only=True):
     preset: str = ""
     extras: tuple[str, ...] = ()
     groups: tuple[str, ...] = ()
+    override: tuple[str, ...] = ()
+    project: bool = True
+    backend_extra: bool = True
     torchvision: bool = True
     no_build: bool = False
     exclude_newer: str = ""
@@ -87,6 +98,7 @@ def read_lists(table: Table) -> Lists:
         preset=table.text("preset", ""),
         extras=table.each("extras", canonicalize_name),
         groups=table.each("groups", canonicalize_name),
+        override=table.texts("override"),
     )
 
 
@@ -147,6 +159,8 @@ def load_settings(root: Path) -> Settings:
         *(
             *LIST_KEYS,
             "constraints",
+            "project",
+            "backend-extra",
             "torchvision",
             "allow-source-build",
             "no-build",
@@ -172,6 +186,8 @@ def load_settings(root: Path) -> Settings:
         exclude_newer=cutoff_in(table),
         loosen=table.flag("loosen"),
         target_lists=tuple(map(read_lists, table.tables("targets"))),
+        project=table.flag("project", True),
+        backend_extra=table.flag("backend-extra", True),
         torchvision=table.flag("torchvision", True),
         allow_source_build=table.each("allow-source-build", canonicalize_name),
         index_url=_url_in(table, "index-url"),

@@ -8,11 +8,12 @@ from pathlib import Path
 
 from lora_env.errors import Refusal
 from lora_env.index.sources import Sources
+from lora_env.input_options import InputOptions
 from lora_env.install.packages.kinds import is_wheel
 from lora_env.lockfile.model import Lock, LockedPackage
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH
-from lora_env.project.inputs import InputOptions, gather
+from lora_env.project.choices import gather
 from lora_env.project.settings import Settings
 from lora_env.repair.preinstalled import Preinstalled
 from lora_env.resolve.locker import Locker

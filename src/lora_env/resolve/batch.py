@@ -8,9 +8,9 @@ from functools import partial
 from packaging.version import Version
 
 from lora_env.errors import LoraEnvError
-from lora_env.matrix.judge import TORCH
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.locker import Locker
+from lora_env.resolve.preferences import is_outside_stack
 from lora_env.resolve.request import LockResult, TargetRequest
 from lora_env.values import replace
 
@@ -61,11 +61,9 @@ def _attempt(locker: Locker, request: TargetRequest) -> LockResult | LoraEnvErro
 
 def _oldest(locker: Locker, results: Sequence[LockResult | LoraEnvError]) -> dict[str, Version]:
     """Return the oldest locked version of each package that is neither in a stack nor a GPU library."""
-    catalog = locker.matrix.catalog
     oldest: dict[str, Version] = {}
     for result in results:
         for package in result.lock.packages if isinstance(result, LockResult) else ():
-            entry = catalog.package(package.name)
-            if not (package.name == TORCH or entry.column or entry.plugin_column or entry.is_gpu_library):
+            if is_outside_stack(package.name, locker.matrix.catalog):
                 oldest[package.name] = min(package.version, oldest.get(package.name, package.version))
     return oldest

@@ -19,6 +19,7 @@ from lora_env.resolve import reuse
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
 from lora_env.resolve.loosening import loosened, loosening_advice, moves
+from lora_env.resolve.overrides import overriding
 from lora_env.resolve.problem import TargetProblem, problem_for
 from lora_env.resolve.request import NO_IMPORT_CHECK, LockResult, TargetRequest
 from lora_env.resolve.root_requirements import merge
@@ -145,7 +146,7 @@ class Locker(ExitStack):
                 lock, problem.keep_reason.value, own.findings(lock.builds), _imports_not_read(lock)
             )
         else:
-            attempt = partial(self._attempt, request, existing, may_compile)
+            attempt = partial(overriding, partial(self._attempt, request, existing, may_compile))
             try:
                 outcome = (
                     loosened(problem, attempt, adds_torchvision=inputs.adds_torchvision)
@@ -161,12 +162,15 @@ class Locker(ExitStack):
                     refused.details += tuple(
                         loosening_advice(problem, adds_torchvision=inputs.adds_torchvision)
                     )
+                if extra := inputs.reading.backend_extra:
+                    refused.details += (
+                        f"The extra {extra} was taken for this target. --no-backend-extra leaves it out.",
+                    )
                 raise
         findings = [*problem.findings, *(moves(problem, outcome.lock) if inputs.loosen else ())]
         if request.installed is not None:
             findings += reuse.outcome_of(outcome.lock, request.installed, judge)
-        if inputs.note:
-            findings.append(Finding(finding_ids.PRESET, "note", (), inputs.note))
+        findings += inputs.findings
         return replace(outcome, findings=[*findings, *outcome.findings])
 
     def _attempt(

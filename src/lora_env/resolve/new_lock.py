@@ -14,6 +14,7 @@ from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.holds.carrying import one_per_package, standing_holds, still_true
 from lora_env.resolve.holds.reading import ImportReader
 from lora_env.resolve.holds.repair import Held, ImportRepair, with_holds
+from lora_env.resolve.preferences import preferences
 from lora_env.resolve.problem import TargetProblem
 from lora_env.resolve.request import NO_IMPORT_CHECK, LockResult, TargetRequest
 from lora_env.resolve.resolution import Resolution, resolve
@@ -71,11 +72,7 @@ class NewLock(Struct, frozen=True):
 
     def _resolve(self, problem: TargetProblem, ranking: Ranking | None = None) -> Resolution:
         request, inputs = self.request, self.request.inputs
-        kept = {
-            package.name: package
-            for package in (self.existing.packages if self.existing else ())
-            if package.name not in request.upgrade_packages and package.name not in (request.installed or ())
-        }
+        kept, shared = preferences(request, self.existing, problem.judge.matrix.catalog)
         return resolve(
             problem,
             ranking or problem.ranking(merge(problem.lines), adds_torchvision=inputs.adds_torchvision),
@@ -83,7 +80,7 @@ class NewLock(Struct, frozen=True):
             self.modules.fetcher,
             self.reader,
             kept=kept,
-            shared={**request.shared, **(request.installed or {})},
+            shared=shared,
             may_compile=self.may_compile,
             upgrade=request.upgrade,
             upgrade_packages=request.upgrade_packages,
@@ -105,6 +102,8 @@ class NewLock(Struct, frozen=True):
         zluda = locked_zluda(judge.matrix, target, stack) if has_zluda else None
         added = {hold.package for hold in held.holds if not hold.bound}
         packages = tuple(_as_imported(p) if p.name in added else p for p in solution.locked(self.announce))
+        if self.request.inputs.leaves_project_out:
+            packages = tuple(package for package in packages if not package.is_project)
         # A package that was held stays at its version like any other, and so its reason is kept too.
         standing = [
             hold for hold in standing_holds(self.existing, self.request.upgrade_packages) if hold.bound

@@ -12,7 +12,7 @@ from lora_env.findings import Finding
 from lora_env.lockfile.model import Hold, Lock, LockedInputs
 from lora_env.project.inputs import Inputs
 from lora_env.target import Target
-from lora_env.values import Struct, asdict, field, replace
+from lora_env.values import Struct, field, replace
 
 if TYPE_CHECKING:
     from lora_env.imports.roots import TrainerCode
@@ -52,7 +52,13 @@ class TargetRequest(Struct, frozen=True, kw_only=True):
         inputs = self.inputs
         options = replace(inputs.recipe, packages=tuple(map(redacted, inputs.recipe.packages)))
         index_url = redacted(inputs.wanted.index_url or "")
-        return LockedInputs(digest=inputs.digest, index_url=index_url, **asdict(options))
+        return LockedInputs(
+            digest=inputs.digest,
+            options=options,
+            index_url=index_url,
+            backend_extra=inputs.reading.backend_extra,
+            maintainers_lock=inputs.maintainers_digest,
+        )
 
 
 class LockResult(Struct, frozen=True):

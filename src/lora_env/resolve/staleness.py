@@ -2,42 +2,51 @@
 
 from __future__ import annotations
 
+import contextlib
 from pathlib import Path
 
 from lora_env import finding_ids
+from lora_env.errors import UsageError
 from lora_env.files import relative_to
 from lora_env.findings import Finding, Severity
+from lora_env.input_options import InputOptions, flag_of
 from lora_env.lockfile.folder import DEFAULT_FOLDER
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.load import Matrix
-from lora_env.project.inputs import InputOptions, Inputs, alternatives
+from lora_env.project.choices import alternatives
+from lora_env.project.inputs import Inputs
+from lora_env.project.own_project import Reading
 from lora_env.project.settings import Settings
 from lora_env.text import as_command
+from lora_env.values import replace
 
 
-def input_options_of(lock: Lock) -> InputOptions:
-    return InputOptions(**{key: getattr(lock.inputs, key) for key in InputOptions.__struct_fields__})
+def inputs_of(lock: Lock, root: Path, settings: Settings, options: InputOptions | None = None) -> Inputs:
+    """Return what the lock's options, or else `options`, stand for now.
 
+    Earlier releases took only what the lists say, and left out the project itself and the like. A lock that
+    answers that literal reading is still fresh.
+    """
 
-def inputs_of(lock: Lock, root: Path, settings: Settings, recipe: InputOptions | None = None) -> Inputs:
-    """What the lock's arguments, or these, come to now."""
-    choices = alternatives(root, recipe or input_options_of(lock), settings, lock.target)
-    same_flavour = (inputs for inputs in choices if str(inputs.wanted.flavour) == lock.flavour)
-    same = (inputs for inputs in choices if inputs.digest == lock.inputs.digest)
-    return next(same, None) or next(same_flavour, choices[0])
+    def read(reading: Reading) -> list[Inputs]:
+        return alternatives(root, options or lock.inputs.options, settings, lock.target, reading=reading)
+
+    def fresh_among(choices: list[Inputs]) -> Inputs | None:
+        return next((inputs for inputs in choices if inputs.digest == lock.inputs.digest), None)
+
+    choices = read(Reading(backend_extra=lock.inputs.backend_extra))
+    if fresh := fresh_among(choices):
+        return fresh
+    with contextlib.suppress(UsageError):
+        if fresh := fresh_among(read(Reading(literal=True))):
+            return replace(fresh, chosen_by=fresh.chosen_by.union(choices[0].paths_read))
+    return next((inputs for inputs in choices if str(inputs.wanted.flavour) == lock.flavour), choices[0])
 
 
 def refresh_command(lock: Lock, path: Path, root: Path, matrix: Matrix) -> str:
-    target, recipe = lock.target, input_options_of(lock)
-    words = ["lora-env", "lock", *recipe.packages]
+    """Return the command that makes this lock again, from the same options and for the same target."""
+    target = lock.target
     options = [
-        *(("-r", file) for file in recipe.requirements),
-        *(("-c", file) for file in recipe.constraints),
-        ("--preset", recipe.preset),
-        *(("--extra", name) for name in recipe.extras),
-        *(("--group", name) for name in recipe.groups),
-        ("--exclude-newer", recipe.exclude_newer),
-        *(("--allow-source-build", name) for name in recipe.allow_source_build),
         *(("--gpu", gpu.name if matrix.gpus.match(gpu.name) == gpu else gpu.arch) for gpu in target.gpus),
         ("--backend", target.backend),
         ("--os", target.os),
@@ -46,10 +55,10 @@ def refresh_command(lock: Lock, path: Path, root: Path, matrix: Matrix) -> str:
         ("--driver", target.driver or ""),
         ("-o", folder if (folder := relative_to(path.parent, root)) != DEFAULT_FOLDER else ""),
     ]
+    words = ["lora-env", "lock", *lock.inputs.options.as_arguments()]
     words += [word for option in options if option[1] for word in option]
-    flags = ("pre", "no_torchvision", "no_build", "loosen")
-    words += [f"--{flag.replace('_', '-')}" for flag in flags if getattr(recipe, flag)]
-    return as_command([*words, "--allow-unlisted"] if lock.unlisted else words)
+    words += ["--allow-unlisted"] if lock.unlisted else []
+    return as_command([*words, "--no-import-check"] if lock.no_import_check else words)
 
 
 def staleness(lock: Lock, path: Path, inputs: Inputs, matrix: Matrix, severity: Severity) -> list[Finding]:
@@ -72,17 +81,10 @@ def staleness(lock: Lock, path: Path, inputs: Inputs, matrix: Matrix, severity: 
 
 
 def dropped_options(before: Lock, after: Lock) -> list[Finding]:
-    options = {
-        "extras": "--extra",
-        "groups": "--group",
-        "exclude_newer": "--exclude-newer",
-        "no_build": "--no-build",
-    }
-    gone = [
-        flag
-        for key, flag in options.items()
-        if getattr(before.inputs, key) and not getattr(after.inputs, key)
-    ]
+    """Warn if the previous lock was made with an option that is easily forgotten, and the new one is not."""
+    keys = ("extras", "groups", "exclude_newer", "no_build", "override", "no_project", "no_backend_extra")
+    old, new = before.inputs.options, after.inputs.options
+    gone = [flag_of(key) for key in keys if getattr(old, key) and not getattr(new, key)]
     message = f"the previous lock was made with {' and '.join(gone)}, and this one is not"
     fix = "If that is not meant, give it again, or put it in lora-env.toml."
     return [Finding(finding_ids.OPTION_DROPPED, "warning", (), message, fix)] if gone else []

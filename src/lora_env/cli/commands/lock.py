@@ -49,7 +49,10 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
 def _input_options(arguments: argparse.Namespace) -> InputOptions:
     """Read the options that say what to lock, spelled as a lock records them."""
     return InputOptions(
-        packages=tuple(arguments.packages),
+        packages=(*arguments.packages, *(f"-e {folder.strip()}" for folder in arguments.editable)),
+        override=tuple(relative_to(Path(file), Path.cwd()) for file in arguments.override),
+        no_project=arguments.no_project,
+        no_backend_extra=arguments.no_backend_extra,
         requirements=tuple(relative_to(Path(file), Path.cwd()) for file in arguments.requirement),
         constraints=tuple(relative_to(Path(file), Path.cwd()) for file in arguments.constraint),
         preset=arguments.preset,

@@ -21,6 +21,26 @@ def lock(parser: argparse.ArgumentParser) -> None:
         "-c", "--constraint", action="append", default=[], metavar="FILE", help="a list of bounds"
     )
     what.add_argument(
+        "-e", "--editable", action="append", default=[], metavar="DIR", help="a folder to install as editable"
+    )
+    what.add_argument(
+        "--override",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a list that wins over the lists before it",
+    )
+    what.add_argument(
+        "--no-project",
+        action="store_true",
+        help="lock this folder's dependencies, but not the project itself",
+    )
+    what.add_argument(
+        "--no-backend-extra",
+        action="store_true",
+        help="do not take the project's extra for the GPU, such as cuda",
+    )
+    what.add_argument(
         "--preset",
         default="",
         metavar="NAME",

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 
 from lora_env import finding_ids
+from lora_env.distributions.source_trees import CPP_ONLY, NOTHING
 from lora_env.findings import Finding
 from lora_env.install.packages.kinds import describe_source, is_wheel
 from lora_env.install.selection import LockMatch
@@ -31,11 +32,20 @@ def build_obstacles(
         yield from missing_git(to_build)
     if extensions := tuple(package.name for package in to_build if package.builds_with_torch):
         if torch := match.lock.builds.get(TORCH):
+            # The catalog is asked too, since the locks of earlier releases do not say what is compiled.
             catalog = match.judge.matrix.catalog
-            if compiled := [
-                name for name in extensions if catalog.package(name).source_build != "with-torch"
-            ]:
-                yield from missing_compilers(compiled, match.judge.flavour(TORCH, torch))
+            compiled = {
+                package.name: package.compiles
+                for package in to_build
+                if package.builds_with_torch
+                and package.compiles != NOTHING
+                and catalog.package(package.name).source_build != "with-torch"
+            }
+            for_gpu = any(compiles != CPP_ONLY for compiles in compiled.values())
+            if compiled:
+                yield from missing_compilers(
+                    [*compiled], match.judge.flavour(TORCH, torch) if for_gpu else None
+                )
         else:
             message = f"{', '.join(extensions)} is built against torch, which the lock does not hold"
             fix = "Add torch to the list, and lock again."

@@ -9,6 +9,7 @@ from lora_env.environment.venvs import Venv
 from lora_env.errors import LoraEnvError, Refusal
 from lora_env.files import shipped
 from lora_env.findings import Finding
+from lora_env.input_options import InputOptions
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.selection import ONE_CARD, LockMatch, Selector
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
@@ -16,12 +17,14 @@ from lora_env.lockfile.model import Lock
 from lora_env.machine.host import host_python
 from lora_env.machine.targets import NO_GPU
 from lora_env.operations.listener import Listener
-from lora_env.operations.steps.locking import LockJob, SavedLock, inputs_for, resolve_jobs, save_lock
+from lora_env.operations.steps.locking import LockJob, SavedLock, resolve_jobs, save_lock
 from lora_env.operations.steps.origin import LockOrigin, origin_in, paths_behind
+from lora_env.operations.steps.reading import InputReader
 from lora_env.operations.steps.reuse import ReusedEnvironment
+from lora_env.operations.steps.targets import target_to_lock
 from lora_env.operations.workspace import Workspace
-from lora_env.project.inputs import InputOptions, offers_no_list
-from lora_env.resolve.staleness import input_options_of
+from lora_env.project.choices import offers_no_list
+from lora_env.project.python_version import project_python
 from lora_env.target import TargetSpec
 from lora_env.values import Struct, replace
 
@@ -88,15 +91,17 @@ class LockChooser(Struct, frozen=True, kw_only=True):
             return ChosenLock(match, origin, None if behind is None else (*behind, *locks))
 
         matches = self.selector.candidates(
-            self._usable(folder), self._python, lambda path, lock: origin_of(path, lock).is_fresh
+            self._usable(folder),
+            self._python or project_python(workspace.root),
+            lambda path, lock: origin_of(path, lock).is_fresh,
         )
         if matches and not matches[0].errors:
             return chosen(self._with_python_warning(matches[0]), folder.path)
 
         # The -r files of an existing lock are the project's list. Packages typed on a command line are not.
-        locked_options = [input_options_of(lock) for lock in folder.locks.values()]
-        options = next((options for options in locked_options if options.requirements), InputOptions())
-        has_no_list = not options.requirements and offers_no_list(workspace.root, workspace.settings)
+        locked_options = [lock.inputs.options for lock in folder.locks.values()]
+        options = next((one for one in locked_options if one.requirements or one.override), InputOptions())
+        has_no_list = options == InputOptions() and offers_no_list(workspace.root, workspace.settings)
         if has_no_list and not folder.locks and (match := self._shipped_match()):
             self.listener.using_default_preset()
             return chosen(match, folder.path, match.path.parent, workspace.root / "requirements")
@@ -139,7 +144,8 @@ class LockChooser(Struct, frozen=True, kw_only=True):
         if not self.venv:
             return None
         matches = self.selector.candidates(LockFolder(shipped(DEFAULT_FOLDER)).locks, self._python)
-        if matches and not matches[0].errors and self.selector.python in ("", matches[0].lock.target.python):
+        python = self.selector.python or ("" if self._python else project_python(self.workspace.root))
+        if matches and not matches[0].errors and python in ("", matches[0].lock.target.python):
             return matches[0]
         return None
 
@@ -153,9 +159,9 @@ class LockChooser(Struct, frozen=True, kw_only=True):
     def _lock_now(self, folder: LockFolder, options: InputOptions) -> SavedLock:
         """Lock the project's list for this machine. The running Python keeps its stack if it can."""
         workspace = self.workspace
-        resolved = workspace.resolve_target(self._target_spec())
+        resolved = target_to_lock(workspace, self._target_spec())
         options = replace(options, no_build=options.no_build or self.no_build)
-        job = LockJob(resolved, inputs_for(workspace, options, resolved.target))
+        job = LockJob(resolved, InputReader(workspace, resolved, self.listener).read(options))
         message = f"no lock fits {self._machine_in_words}, so {job.inputs.description} is locked for it"
         self.listener.notice([Finding(finding_ids.NO_LOCK, "note", (), message)])
 

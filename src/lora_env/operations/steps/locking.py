@@ -17,16 +17,14 @@ from lora_env.lockfile.changes import changes
 from lora_env.lockfile.folder import LockFolder
 from lora_env.lockfile.model import Hold, Lock
 from lora_env.machine.targets import ResolvedTarget
-from lora_env.matrix.judge import Judge
 from lora_env.matrix.load import Matrix
 from lora_env.operations.listener import Listener
 from lora_env.operations.steps.advice import advice_for
 from lora_env.operations.workspace import Workspace
-from lora_env.project.inputs import InputOptions, Inputs, alternatives, best_of
+from lora_env.project.inputs import Inputs
 from lora_env.resolve.batch import lock_together
 from lora_env.resolve.locker import Locker
 from lora_env.resolve.request import LockResult, TargetRequest
-from lora_env.resolve.stacks.ranking import fitness
 from lora_env.resolve.staleness import dropped_options
 from lora_env.target import Target
 from lora_env.values import Struct
@@ -58,12 +56,6 @@ class SavedLock(Struct, frozen=True, kw_only=True):
     def changes(self) -> list[str]:
         """One line for each package that differs from the previous lock."""
         return changes(self.previous.packages, self.lock.packages) if self.previous else []
-
-
-def inputs_for(workspace: Workspace, options: InputOptions, target: Target) -> Inputs:
-    """Read the requirements for a target. Among a project's lists, take the one that serves it best."""
-    lists = alternatives(workspace.root, options, workspace.settings, target, workspace.matrix)
-    return best_of(lists, lambda flavour: fitness(Judge(workspace.matrix, target), flavour))
 
 
 def resolve_jobs(

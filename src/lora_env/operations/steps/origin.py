@@ -13,6 +13,7 @@ from lora_env.lockfile.folder import DEFAULT_FOLDER
 from lora_env.lockfile.model import Lock
 from lora_env.matrix.load import Matrix
 from lora_env.project.inputs import Inputs
+from lora_env.project.python_version import PYTHON_VERSION_FILE
 from lora_env.project.settings import load_settings
 from lora_env.resolve.staleness import inputs_of, staleness
 from lora_env.values import Struct, replace
@@ -54,7 +55,7 @@ class LockOrigin(Struct, frozen=True):
 
         A stranger's lock could use a variable in a URL to send one of the user's secrets to its own host.
         """
-        return None if any("${" in text for text in self.lock.inputs.packages) else self.inputs
+        return None if any("${" in text for text in self.lock.inputs.options.packages) else self.inputs
 
     def findings(self, matrix: Matrix, *, locked: bool = False) -> list[Finding]:
         """Return the reasons why the lock may be out of date. With `locked`, each of them is an error."""
@@ -88,7 +89,7 @@ def is_shipped(path: Path) -> bool:
 
 def settings_paths(root: Path) -> tuple[Path, ...]:
     """Return a project's folder and the files in it that may hold settings."""
-    return (root, *(root / name for name in _SETTINGS_FILES))
+    return (root, *(root / name for name in (*_SETTINGS_FILES, PYTHON_VERSION_FILE)))
 
 
 def origin_in(root: Path, path: Path, lock: Lock) -> LockOrigin:
@@ -103,7 +104,7 @@ def origin_in(root: Path, path: Path, lock: Lock) -> LockOrigin:
     paths_read = (*settings_paths(root), *inputs.paths_read)
     if inputs.digest == lock.inputs.digest or is_shipped(path):
         return LockOrigin(path, lock, root, "same", inputs, paths_read=paths_read)
-    if inputs.preset_only and not lock.inputs.preset:
+    if inputs.preset_only and not lock.inputs.options.preset:
         return LockOrigin(path, lock, root, "absent", paths_read=paths_read)
     return LockOrigin(path, lock, root, "changed", inputs, paths_read=paths_read)
 
@@ -138,7 +139,8 @@ def paths_behind(origins: list[LockOrigin]) -> tuple[Path, ...] | None:
 
 
 def _list_files(lock: Lock) -> tuple[str, ...]:
-    return (*lock.inputs.requirements, *lock.inputs.constraints)
+    options = lock.inputs.options
+    return (*options.requirements, *options.constraints, *options.override)
 
 
 def _likelihood(origin: LockOrigin) -> tuple[bool, ...]:

@@ -9,6 +9,7 @@ from lora_env.files import shipped
 from lora_env.machine.targets import ResolvedTarget
 from lora_env.operations.steps.reuse import ReusedEnvironment
 from lora_env.operations.workspace import Workspace
+from lora_env.project.python_version import project_python
 from lora_env.project.settings import Settings, read_targets
 from lora_env.tables import Table
 from lora_env.target import TargetSpec
@@ -46,13 +47,21 @@ def requested_targets(workspace: Workspace, options: TargetOptions) -> Requested
     settings = workspace.settings
     targets = RequestedTargets([], [], reused)
     for spec in (
-        _all_targets(settings, given) if options.all_targets else [given.with_defaults(settings.target)]
+        _all_targets(workspace, given) if options.all_targets else [given.with_defaults(settings.target)]
     ):
         try:
-            targets.resolved.append(workspace.resolve_target(spec))
+            targets.resolved.append(target_to_lock(workspace, spec))
         except UsageError as error:
             targets.errors.append(error)
     return targets
+
+
+def target_to_lock(workspace: Workspace, spec: TargetSpec) -> ResolvedTarget:
+    """Complete a target. If it names no Python, the one in `.python-version` comes before this machine's."""
+    resolved = workspace.resolve_target(spec)
+    if spec.python or not (python := project_python(workspace.root)):
+        return resolved
+    return replace(resolved, target=replace(resolved.target, python=python), python_is_projects=True)
 
 
 def targets_in_settings(settings: Settings) -> list[TargetSpec]:
@@ -66,11 +75,12 @@ def default_targets() -> list[TargetSpec]:
     return list(read_targets(Table.read(shipped("matrices") / "presets.toml")))
 
 
-def _all_targets(settings: Settings, given: TargetSpec) -> list[TargetSpec]:
+def _all_targets(workspace: Workspace, given: TargetSpec) -> list[TargetSpec]:
+    settings = workspace.settings
     if replace(given, python="") != TargetSpec():
         fix = "Of the target's options, only --python goes with it."
         raise UsageError("--all takes its targets from the settings", fix)
     if settings.targets:
         return [given.with_defaults(spec) for spec in targets_in_settings(settings)]
-    python = TargetSpec(python=given.python or settings.target.python)
+    python = TargetSpec(python=given.python or settings.target.python or project_python(workspace.root))
     return [python.with_defaults(spec) for spec in default_targets()]

@@ -12,7 +12,7 @@ from packaging.version import InvalidVersion, Version
 
 from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata
-from lora_env.distributions.source_trees import BuildFailed
+from lora_env.distributions.source_trees import BuildFailed, GpuBuildSigns
 from lora_env.errors import UsageError
 from lora_env.files import relative_to
 from lora_env.findings import Finding
@@ -56,16 +56,18 @@ class DirectReader(Struct, frozen=True):
     def read_all(self, lines: list[Line]) -> dict[str, DirectPackage]:
         """Return the direct packages by name, including those that their metadata names by URL.
 
-        Where both the user and a package's metadata name a package, the user's line wins.
+        Where both the user and a package's metadata name a package, the user's line wins. A line of an
+        `--override` list wins over those before it.
         """
         packages: dict[str, DirectPackage] = {}
-        queue = [(line, True) for line in lines if line.is_direct]
+        queue = [(line, True) for line in sorted(lines, key=lambda line: line.layer) if line.is_direct]
         for line, is_users in queue:
             if not is_users and line.name in packages:
                 continue
             direct = self._read(line)
             name = direct.metadata.name
-            if (earlier := packages.get(name)) and _location(earlier.line) != _location(line):
+            earlier = packages.get(name)
+            if earlier and earlier.line.layer == line.layer and _location(earlier.line) != _location(line):
                 message = f"{earlier.line.origin} and {line.origin} are both projects named {name}"
                 raise UsageError(message, "Keep one of them.")
             extras = line.extras.union(*(named.extras for named in lines if named.name == name))
@@ -109,16 +111,19 @@ class DirectReader(Struct, frozen=True):
         file, commit = None, ""
         try:
             if line.folder:
-                metadata, with_torch = self.reader.of_folder(line.folder, refresh=self.renews(line.name))
+                metadata, signs = self.reader.of_folder(line.folder, refresh=self.renews(line.name))
             elif line.git:
                 revision = self._kept_commit(line) or line.git.ref
-                commit, metadata, with_torch = self.reader.of_git(line.git.url, revision, line.subdirectory)
+                commit, metadata, signs = self.reader.of_git(line.git.url, revision, line.subdirectory)
             else:
-                file, metadata, with_torch = self._read_file(line)
+                file, metadata, signs = self._read_file(line)
             version = Version(metadata.version)
         except (BuildFailed, InvalidVersion) as error:
             message = f"{line.origin}: cannot read the project in {line.text}: {error}"
-            raise UsageError(message, "Correct its build files, or list a wheel of it.") from None
+            way_out = (
+                "pass --no-project" if line.folder == self.root and line.no_deps else "list a wheel of it"
+            )
+            raise UsageError(message, f"Correct its build files, or {way_out}.") from None
         if line.name not in ("", metadata.name):
             message = f"{line.origin}: {line.text} is a project named {metadata.name}, not {line.name}"
             raise UsageError(message, "Correct the name.")
@@ -131,7 +136,8 @@ class DirectReader(Struct, frozen=True):
             repository=line.git.url if line.git else "",
             ref=line.git.ref if line.git else "",
             commit=commit,
-            builds_with_torch=with_torch,
+            builds_with_torch=signs.with_torch,
+            compiles=signs.compiles,
         )
         return DirectPackage(line, metadata, package, file)
 
@@ -161,7 +167,7 @@ class DirectReader(Struct, frozen=True):
         place = (line.git.url, line.git.ref, line.subdirectory)
         return next((p.commit for p in self.kept.values() if (p.repository, p.ref, p.path) == place), "")
 
-    def _read_file(self, line: Line) -> tuple[File, Metadata, bool]:
+    def _read_file(self, line: Line) -> tuple[File, Metadata, GpuBuildSigns]:
         """Return a wheel's or an archive's file, its metadata, and whether it builds against torch."""
         source = f"url:{line.file}"
         index = self.reader.sources.index(source)
@@ -170,8 +176,8 @@ class DirectReader(Struct, frozen=True):
         if kept and "://" in line.file:
             file = replace(file, sha256=kept.sha256, size=kept.size)
         if file.name.endswith(".whl"):
-            return file, index.metadata(file, refresh=self.renews(line.name)), False
+            return file, index.metadata(file, refresh=self.renews(line.name)), GpuBuildSigns()
         # An archive of a branch changes at the same address, so what is read is tied to its hash.
         file = index.with_hash(file, self.reader.announce, refresh=not kept)
-        with_torch = self.reader.inspect(source, file, line.subdirectory).with_torch
-        return file, self.reader.of_sdist(source, file, line.subdirectory, with_torch=with_torch), with_torch
+        signs = self.reader.inspect(source, file, line.subdirectory)
+        return file, self.reader.of_sdist(source, file, line.subdirectory, with_torch=signs.with_torch), signs

@@ -38,12 +38,12 @@ class SourceReader:
         """Return the lock that makes parallel targets fetch and build each source only once."""
         return self._locks.setdefault(source, threading.Lock())
 
-    def of_folder(self, folder: Path, *, refresh: bool = False) -> tuple[Metadata, bool]:
+    def of_folder(self, folder: Path, *, refresh: bool = False) -> tuple[Metadata, GpuBuildSigns]:
         """Return a project folder's metadata, and whether the project builds against torch."""
-        if source_trees.torch_evidence(folder).with_torch:
-            return source_trees.without_building(folder), True
+        if (signs := source_trees.torch_evidence(folder)).with_torch:
+            return source_trees.without_building(folder), signs
         if declared := source_trees.declared(folder):
-            return declared, False
+            return declared, signs
         key = f"{folder.resolve()}:{folder_digest(folder)}"
         with self._lock_for(folder):
             cached = None if refresh and key not in self._built else self.sources.cache.get("folders-1", key)
@@ -51,9 +51,11 @@ class SourceReader:
                 cached = asdict(self._build(folder, f"the project in {folder}"))
                 self.sources.cache.put("folders-1", key, cached)
                 self._built.add(key)
-        return _metadata_from_cache(cached), False
+        return _metadata_from_cache(cached), signs
 
-    def of_git(self, repository: str, revision: str, subdirectory: str) -> tuple[str, Metadata, bool]:
+    def of_git(
+        self, repository: str, revision: str, subdirectory: str
+    ) -> tuple[str, Metadata, GpuBuildSigns]:
         """Return a revision's commit, its metadata, and whether the project builds against torch.
 
         A branch is looked up once, so that every target gets the same commit.
@@ -61,26 +63,26 @@ class SourceReader:
         with self._lock_for(repository):
             commit = self._commits.get((repository, revision), revision)
             cached = COMMIT.fullmatch(commit) and self.sources.cache.get(
-                "commits-1", f"{commit}:{subdirectory}"
+                "commits-2", f"{commit}:{subdirectory}"
             )
             if not cached:
                 self.announce(f"Fetching {repository}")
                 folder = self._temporary_folder() / "source"
                 commit = check_out(self.sources.address(repository), commit, self.sources.http, folder)
                 folder = _project_in(folder, subdirectory)
-                if with_torch := source_trees.torch_evidence(folder).with_torch:
+                if (signs := source_trees.torch_evidence(folder)).with_torch:
                     metadata = source_trees.without_building(folder)
                 else:
                     metadata = source_trees.declared(folder) or self._build(folder, repository)
-                cached = [asdict(metadata), with_torch]
-                self.sources.cache.put("commits-1", f"{commit}:{subdirectory}", cached)
+                cached = [asdict(metadata), list(signs)]
+                self.sources.cache.put("commits-2", f"{commit}:{subdirectory}", cached)
                 self._commits[repository, revision] = commit
-        return commit, _metadata_from_cache(cached[0]), cached[1]
+        return commit, _metadata_from_cache(cached[0]), GpuBuildSigns(*cached[1])
 
     def inspect(self, source: str, file: File, subdirectory: str = "") -> GpuBuildSigns:
         """Return the signs that an sdist compiles GPU code, without running any of its code."""
         return GpuBuildSigns(
-            *self._read_cached("gpu-sdists-2", source, file, subdirectory, source_trees.gpu_evidence)
+            *self._read_cached("gpu-sdists-3", source, file, subdirectory, source_trees.gpu_evidence)
         )
 
     def of_sdist(

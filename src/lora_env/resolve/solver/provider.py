@@ -14,7 +14,7 @@ from resolvelib.structs import RequirementInformation
 
 from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata, allows_python
-from lora_env.distributions.source_trees import BuildFailed
+from lora_env.distributions.source_trees import NOTHING, BuildFailed
 from lora_env.findings import Finding
 from lora_env.index.pages import File
 from lora_env.matrix.judge import TORCH
@@ -50,8 +50,8 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         """The candidates that were turned down after being read, each with the reason."""
         self._reader = reader
         self._directs = directs
-        self.with_torch: set[Candidate] = set()
-        """The sdists that have to be built against the locked torch."""
+        self.with_torch: dict[Candidate, str] = {}
+        """The sdists that have to be built against the locked torch, each with what its build compiles."""
         self.tries: Counter[str] = Counter()
         """The number of versions of each package that have been read."""
         self._order = {name: number for number, name in enumerate(finder.asked)}
@@ -190,7 +190,7 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         if signs.how and not (policy == "with-torch" or name in finder.inputs.allow_source_build):
             return gpu_source_refusal(name, version, f" ({signs.how})")
         if signs.with_torch or policy == "with-torch":
-            self.with_torch.add(candidate)
+            self.with_torch[candidate] = NOTHING if policy == "with-torch" else signs.compiles
         return None
 
     def _all_dependencies(self, candidate: Candidate) -> list[SolverRequirement]:

@@ -10,6 +10,7 @@ from resolvelib import BaseReporter, ResolutionImpossible, ResolutionTooDeep
 from resolvelib.resolvers import Criterion
 
 from lora_env import finding_ids
+from lora_env.distributions.source_trees import CPP_ONLY, NOTHING
 from lora_env.errors import LoraEnvError, Refusal
 from lora_env.findings import Finding
 from lora_env.lockfile.model import LockedFile, LockedPackage
@@ -66,6 +67,7 @@ class Solution(Struct, frozen=True):
                     version=candidate.release.version,
                     source=candidate.source,
                     builds_with_torch=candidate in self.provider.with_torch,
+                    compiles=self.provider.with_torch.get(candidate, ""),
                 ),
             )
         package = replace(package, needed_by=tuple(sorted(parents - {ADDED} or parents)))
@@ -94,8 +96,16 @@ class Solution(Struct, frozen=True):
                 candidate.direct and candidate.direct.package.builds_with_torch
             ):
                 message = f"`sync` will build {title} against the locked torch"
-                fix = "Have a C++ compiler and the GPU's toolkit, or list a ready-made wheel."
-                yield Finding(finding_ids.SOURCE_BUILD, "warning", (name,), message, fix)
+                direct = candidate.direct
+                compiles = direct.package.compiles if direct else self.provider.with_torch[candidate]
+                if compiles == NOTHING:
+                    yield Finding(
+                        finding_ids.SOURCE_BUILD, "note", (name,), f"{message}, which takes no compiler"
+                    )
+                else:
+                    toolkit = "" if compiles == CPP_ONLY else " and the GPU's toolkit"
+                    fix = f"Have a C++ compiler{toolkit}, or list a ready-made wheel."
+                    yield Finding(finding_ids.SOURCE_BUILD, "warning", (name,), message, fix)
             elif candidate.tier == COMPILED:
                 message = f"{title} has no wheel for this target, so `sync` will compile it"
                 yield Finding(

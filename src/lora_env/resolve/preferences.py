@@ -1,0 +1,40 @@
+"""Work out which versions a new lock tries first: its predecessor's, the maintainer's and other targets'."""
+
+from __future__ import annotations
+
+from packaging.version import Version
+
+from lora_env.lockfile.model import Lock, LockedPackage
+from lora_env.matrix.catalog import Catalog
+from lora_env.matrix.judge import TORCH
+from lora_env.resolve.request import TargetRequest
+
+
+def is_outside_stack(name: str, catalog: Catalog) -> bool:
+    """Return whether a package's version is free of the build of torch and of the GPU."""
+    entry = catalog.package(name)
+    return not (name == TORCH or entry.column or entry.plugin_column or entry.is_gpu_library)
+
+
+def preferences(
+    request: TargetRequest, existing: Lock | None, catalog: Catalog
+) -> tuple[dict[str, LockedPackage], dict[str, Version]]:
+    """Return the existing lock's packages to keep, and the versions to try after those.
+
+    The existing lock comes before the maintainer's, so that `-P` lasts, until the maintainer's changes.
+    """
+    inputs, installed = request.inputs, request.installed or {}
+    theirs = inputs.maintainers_lock.versions if inputs.maintainers_lock and not request.upgrade else {}
+    theirs = {
+        name: version
+        for name, version in theirs.items()
+        if is_outside_stack(name, catalog) and name not in request.upgrade_packages
+    }
+    has_moved = existing and existing.inputs.maintainers_lock not in ("", inputs.maintainers_digest)
+    afresh = {*request.upgrade_packages, *installed, *(theirs if has_moved else ())}
+    kept = {
+        package.name: package
+        for package in (existing.packages if existing else ())
+        if package.name not in afresh
+    }
+    return kept, {**theirs, **request.shared, **installed}
