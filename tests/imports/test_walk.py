@@ -89,6 +89,10 @@ IN_DOUBT = {
     "the last of many lazy modules": {**MODELS, "lib/models/m9.py": "gone = 1"},
     "a lazy helper that knows it": {**MODELS, "lib/loader.py": "Lazy = MOVED = {'gone': 1}"},
     "a lazy helper that computes it": {**MODELS, "lib/loader.py": "def Lazy(n): n.endswith('one')"},
+    "listed in __all__": {"lib.py": "__all__ = []\n__all__.append('gone')"},
+    "declared in a stub": {"lib/__init__.py": "", "lib/__init__.pyi": "class gone: ..."},
+    "compiled beside its source": {"lib.py": "", "lib.cp311-win_amd64.pyd": ""},
+    "a lazy module that was not declared": {**MODELS, "lib/models/new.py": "__all__ = ['gone']"},
     "a data folder": {"lib-1.0.data/purelib/lib.py": "gone = 1"},
     "an unparsable module": {"lib.py": "def ("},
 }

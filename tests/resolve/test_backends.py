@@ -212,7 +212,7 @@ def test_targets_side_by_side_build_each_source_once(project, index, tmp_path):
     alone = (tmp_path / "marks" / "runs").read_text()
     shutil.rmtree(tmp_path / "cache")
     index.requests.clear()
-    result = project.lock("--all", "a", "--no-import-check")
+    result = project.lock("--all", "a")
     assert [lock["packages"] for lock in result.json["locks"]] == [{"a": "1.0", "built": "1.0"}] * 12
     assert (tmp_path / "marks" / "runs").read_text() == 2 * alone
     assert len(index.requests) == len(set(index.requests))

@@ -1,11 +1,14 @@
 """`lock` reads the imports, and holds a package back where one would fail."""
 
+import subprocess
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from lora_env.resolve.holds.nearest import nearest_passing
 from support.driver import A100, LINUX
+from support.fake_index import project_files
 
 CPU = ("--gpu", "cpu", *LINUX)
 
@@ -89,6 +92,26 @@ def test_an_sdist_can_be_the_release_that_has_the_module(project, index):
     release(index, "movie", "2.0")
     project.write("train.py", "import movie.editor")
     assert lock(project, "movie").packages == {"movie": "1.0"}
+
+
+def test_an_sdist_may_provide_a_module_of_any_name(project, index):
+    index.sdist("runtime", "1.0", files={"lib/antlr/__init__.py": ""})
+    release(index, "conf", "1.0", "import antlr", ["runtime"])
+    assert lock(project, "conf").code == 0
+
+
+def test_a_repository_is_read(project, hub, tmp_path):
+    files = {**project_files("tool", "1.0", ["hub"]), "tool.py": "from hub import fetch"}
+    (folder := tmp_path / "tool").mkdir()
+    for name, text in files.items():
+        (folder / name).write_text(text)
+    for words in (
+        ["init"],
+        ["add", "."],
+        ["-c", "user.name=a", "-c", "user.email=a@b.c", "commit", "-m", "a"],
+    ):
+        subprocess.run(["git", *words], cwd=folder, check=True, capture_output=True)
+    assert lock(project, f"git+{folder.as_uri()}").packages == {"hub": "1.5", "tool": "1.0"}
 
 
 def test_only_a_module_that_the_matrix_knows_is_added(project, index):

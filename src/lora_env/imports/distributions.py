@@ -29,6 +29,8 @@ class Reading(Struct):
 
     modules: dict[str, str] = field(default_factory=dict)
     """The file of each module, by the module's full name."""
+    stubs: set[str] = field(default_factory=set)
+    """The `.pyi` files, which also declare the names that compiled code adds to a module."""
     has_path_file: bool = False
     """The distribution has a `.pth` file, which can make any of its folders importable."""
     file_size: int = 0
@@ -42,9 +44,10 @@ class Reading(Struct):
     def of_files(cls, paths: Iterable[str]) -> Reading:
         """List the modules among a distribution's files, whose paths have forward slashes."""
         reading = cls()
-        for path in sorted(paths, key=lambda path: (path.endswith(".py"), path)):
+        for path in sorted(paths, key=lambda path: (not path.endswith(".py"), path)):
             *folders, file = _DATA_FOLDER.sub("", path, count=1).split("/")
             reading.has_path_file |= not folders and file.endswith(".pth")
+            reading.stubs.update([path] if file.endswith(".pyi") else [])
             if "__pycache__" in folders or not all(map(str.isidentifier, folders)):
                 continue
             for depth in range(len(folders), 0, -1):
@@ -53,7 +56,7 @@ class Reading(Struct):
                 reading.modules[package] = NAMESPACE
             if match := _MODULE_FILE.fullmatch(file):
                 module = ".".join(folders if match[1] == "__init__" else [*folders, match[1]])
-                # As in Python, a package comes before a module of the same name.
+                # As in Python, a package comes before a module, and compiled code before source.
                 if match[1] == "__init__" or not is_package(reading.modules.get(module) or path):
                     reading.modules[module] = path
         return reading

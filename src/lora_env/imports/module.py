@@ -11,14 +11,16 @@ from lora_env.imports.conditions import may_be_decided
 from lora_env.imports.outline import parse_outline
 from lora_env.values import Struct
 
-_REACHES_OWN_NAMES = re.compile(r"globals\(\)|modules\[__name__\]|global_enum|\._convert_\(")
+# Each pattern begins with plain text, which the regex engine finds many times faster than a choice of texts.
+_REACHES_OWN_NAMES = ("globals()", "modules[__name__]", "global_enum", "._convert_(")
 _ALIASES_MODULES = re.compile(r"modules(?:\[[^\n]{0,200}\] *=[^=]|\.(?:update|setdefault)\()")
-_HOOKS_IMPORTS = re.compile(r"meta_path|__path__ *(?:\+?=[^=]|\.(?:append|extend|insert))|declare_namespace")
-_CHANGES_PATH = re.compile(
-    r"sys\.path *(?:\.(?:append|extend|insert)|\+?=[^=]|\[[-\d:]*\] *=[^=])|addsitedir"
-)
-_PATCHED_NAME = re.compile(r"""(?:modules(?:\[|\.setdefault\()|setattr\([\w.]+, *)["']([\w.]+)["']""")
+_CHANGE = r" *(?:\.(?:append|extend|insert)|\+?=[^=]|\[[-\d:]*\] *=[^=])"
+_CHANGES_OWN_PATH = re.compile(f"__path__{_CHANGE}")
+_CHANGES_SYS_PATH = re.compile(rf"sys\.path{_CHANGE}")
+_PATCHED_MODULE = re.compile(r"""modules(?:\[|\.setdefault\()["']([\w.]+)["']""")
+_PATCHED_NAME = re.compile(r"""setattr\([\w.]+, *["'](\w+)["']""")
 _GLOBAL_NAMES = re.compile(r"global +(\w+(?: *, *\w+)*)")
+_LEAVES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.Name, ast.Constant, ast.alias)
 
 
 class Import(Struct, frozen=True, array_like=True):
@@ -44,8 +46,10 @@ class ModuleFacts(Struct, frozen=True, kw_only=True, omit_defaults=True):
     """Every name that any branch of the module's top level binds."""
     stars: tuple[str, ...] = ()
     """The modules of every `from module import *`, on any branch."""
-    exports: frozenset[str] | None = None
-    """The module's `__all__`, if that is one plain list."""
+    listed: frozenset[str] = frozenset()
+    """The names in `__all__`. They count as defined, since compiled code may add them to the module."""
+    exports_only_listed: bool = False
+    """`__all__` is one plain list, so a star import brings exactly `listed`."""
     kind: Literal["plain", "lazy", "dynamic"] = "plain"
     """A plain module has only its `names` and those of its `stars`. A lazy one loads names on demand, and
     declares them to type checkers. A dynamic one makes names in a way that cannot be read."""
@@ -71,19 +75,25 @@ def read_module(source: str, package: str) -> ModuleFacts | None:
     nodes = list(_top_level_nodes(tree))
     names = {name for node in nodes for name in _names_bound_by(node)}
     names.update(name for listed in _GLOBAL_NAMES.findall(source) for name in re.findall(r"\w+", listed))
-    is_dynamic = "__getattr__" in names or _REACHES_OWN_NAMES.search(source) or any(map(_makes_names, nodes))
+    reaches_own_names = any(text in source for text in _REACHES_OWN_NAMES)
+    is_dynamic = "__getattr__" in names or reaches_own_names or any(map(_makes_names, nodes))
     stores = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
     froms = (node for node in nodes if isinstance(node, ast.ImportFrom))
     return ModuleFacts(
         imports=imports,
         names=frozenset(names),
         stars=tuple(sorted({_full_name(node, package) for node in froms if node.names[0].name == "*"})),
-        exports=_plain_exports(tree) if source.count("__all__") == 1 else None,
+        listed=frozenset(_listed_names(nodes) if "__all__" in source else ()),
+        exports_only_listed=source.count("__all__") == 1 and any(map(_is_plain_list, tree.body)),
         kind="plain" if not is_dynamic else "lazy" if _declares_lazy_names(nodes) else "dynamic",
         aliases_modules=bool(_ALIASES_MODULES.search(source)),
-        hooks_imports=("_path" in source or "_namespace" in source) and bool(_HOOKS_IMPORTS.search(source)),
-        changes_path=("sys.path" in source or "addsitedir" in source) and bool(_CHANGES_PATH.search(source)),
-        patches=frozenset([*(node.attr for node in stores), *_PATCHED_NAME.findall(source)]),
+        hooks_imports="meta_path" in source
+        or "declare_namespace" in source
+        or bool(_CHANGES_OWN_PATH.search(source)),
+        changes_path="addsitedir" in source or bool(_CHANGES_SYS_PATH.search(source)),
+        patches=frozenset(
+            [*(n.attr for n in stores), *_PATCHED_MODULE.findall(source), *_PATCHED_NAME.findall(source)]
+        ),
     )
 
 
@@ -125,9 +135,7 @@ def _top_level_nodes(tree: ast.AST) -> Iterator[ast.AST]:
     pending = [tree]
     while pending:
         yield (node := pending.pop())
-        if not isinstance(
-            node, ast.FunctionDef | ast.AsyncFunctionDef | ast.ClassDef | ast.Name | ast.Constant
-        ):
+        if not isinstance(node, _LEAVES):
             pending += ast.iter_child_nodes(node)
 
 
@@ -170,12 +178,18 @@ def _words_of(expression: ast.AST) -> set[str]:
     return {getattr(node, "id", "") or getattr(node, "attr", "") for node in ast.walk(expression)}
 
 
-def _plain_exports(tree: ast.Module) -> frozenset[str] | None:
-    for statement in tree.body:
-        match statement:
-            case ast.Assign(
-                targets=[ast.Name(id="__all__")], value=ast.List(elts=items) | ast.Tuple(elts=items)
-            ):
-                names = [item.value for item in items if isinstance(item, ast.Constant)]
-                return frozenset(map(str, names)) if len(names) == len(items) else None
-    return None
+def _listed_names(nodes: list[ast.AST]) -> Iterator[str]:
+    """Yield the strings in every statement that sets or extends `__all__`."""
+    for node in nodes:
+        if isinstance(node, ast.Assign | ast.AnnAssign | ast.AugAssign | ast.Expr) and "__all__" in _words_of(
+            node
+        ):
+            yield from (str(part.value) for part in ast.walk(node) if isinstance(part, ast.Constant))
+
+
+def _is_plain_list(statement: ast.stmt) -> bool:
+    """Return whether a statement sets `__all__` to a list of strings."""
+    match statement:
+        case ast.Assign(targets=[ast.Name(id="__all__")], value=ast.List(elts=items) | ast.Tuple(elts=items)):
+            return all(isinstance(item, ast.Constant) for item in items)
+    return False

@@ -88,12 +88,24 @@ class SearchPath:
         facts = module.facts
         if facts is None:
             return None
-        if name in facts.names or name in _ALWAYS_THERE or self.find(f"{module.name}.{name}"):
+        if name in facts.names or name in facts.listed or name in _ALWAYS_THERE:
             return True
-        if facts.kind == "dynamic" or (module.path == NAMESPACE and not module.distribution.is_complete):
+        if self.find(f"{module.name}.{name}"):
+            return True
+        # A folder without `__init__.py` inside a package is often a place that compiled code fills.
+        if facts.kind == "dynamic" or any(
+            parent.path for parent in self.chain(module.name) if not module.path
+        ):
+            return None
+        stub, owner = f"{module.path}i", module.distribution
+        if (not module.path and not owner.is_complete) or (
+            stub in owner.reading.stubs and owner.may_make(stub, name)
+        ):
             return None
         if facts.kind == "lazy":
             found = self._declares(module, name, set())
+            if not found and facts.stars and self._is_listed_below(module, name):
+                return True
             return None if found is False and self._may_make(module, name) else found
         seen = {module.name} if seen is None else seen
         answers = {self._exports(star, name, seen) for star in facts.stars}
@@ -107,7 +119,9 @@ class SearchPath:
         module = self.find(star)
         if module is None or module.facts is None:
             return None
-        return name in module.facts.exports if module.facts.exports else self.has_name(module, name, seen)
+        if module.facts.exports_only_listed:
+            return name in module.facts.listed
+        return self.has_name(module, name, seen)
 
     def _declares(self, module: Module, name: str, seen: set[str]) -> bool | None:
         """Return whether a lazy module declares the name, itself or through its star imports.
@@ -129,6 +143,19 @@ class SearchPath:
                     return True
                 answer = None if found is None else answer
         return answer
+
+    def _is_listed_below(self, package: Module, name: str) -> bool:
+        """Return whether any module inside a lazy package has the name in its `__all__`.
+
+        A lazy package may collect its names from those lists, and forget to declare some of them.
+        """
+        owner, paths = package.distribution, package.distribution.files_with(name, "import *")
+        below = (
+            Module(module, owner, path)
+            for module, path in owner.reading.modules.items()
+            if path in paths and module.startswith(f"{package.name}.")
+        )
+        return any(module.facts and name in module.facts.listed for module in below)
 
     def _may_make(self, module: Module, name: str) -> bool:
         """Return whether a lazy module or a helper that it imports could make an undeclared name."""

@@ -232,11 +232,12 @@ class _Walk:
             return False
         if provider := self._catalog.provider_of(top):
             return provider not in self._packages.unread and not any(o.name == provider for o in extending)
+        sources = [other for other in self._packages.distributions if not other.is_complete]
         return not (
             top.startswith("_")
             or self._packages.unread
             or self._makes_modules(fault.caller)
-            or any(other.has_copy_of(top) for other in self._packages.distributions if not other.is_complete)
+            or any(not other.is_trainers or other.has_copy_of(top) for other in sources)
             or any(other.is_trainers or other.has_copy_of(top) for other in extending)
         )
 

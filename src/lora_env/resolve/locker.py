@@ -88,8 +88,8 @@ class Locker(ExitStack):
     def modules(self) -> ModuleReader:
         from lora_env.resolve.fetch.modules import ModuleReader
 
-        fetcher = self.fetcher
-        return self._once("modules", lambda: self.enter_context(closing(ModuleReader(fetcher))))
+        fetcher, reader = self.fetcher, self.reader
+        return self._once("modules", lambda: self.enter_context(closing(ModuleReader(fetcher, reader))))
 
     def lock(self, request: TargetRequest) -> LockResult:
         """Return the target's lock. If no Python was named, another is taken where this one has no wheels."""

@@ -30,6 +30,7 @@ class SourceReader:
         self._failed: dict[File, BuildFailed] = {}
         self._folders: dict[File, Path] = {}
         self._commits: dict[tuple[str, str], str] = {}
+        self._checkouts: dict[str, Path] = {}
         self._built: set[str] = set()
         self._cleanup = contextlib.ExitStack()
         self._locks: dict[object, threading.Lock] = {}
@@ -66,10 +67,8 @@ class SourceReader:
                 "commits-2", f"{commit}:{subdirectory}"
             )
             if not cached:
-                self.announce(f"Fetching {repository}")
-                folder = self._temporary_folder() / "source"
-                commit = check_out(self.sources.address(repository), commit, self.sources.http, folder)
-                folder = _project_in(folder, subdirectory)
+                commit = self._check_out(repository, commit)
+                folder = _project_in(self._checkouts[commit], subdirectory)
                 if (signs := source_trees.torch_evidence(folder)).with_torch:
                     metadata = source_trees.without_building(folder)
                 else:
@@ -78,6 +77,26 @@ class SourceReader:
                 self.sources.cache.put("commits-2", f"{commit}:{subdirectory}", cached)
                 self._commits[repository, revision] = commit
         return commit, _metadata_from_cache(cached[0]), GpuBuildSigns(*cached[1])
+
+    def checked_out(self, repository: str, commit: str) -> Path:
+        """Return a temporary folder that holds a commit's files."""
+        with self._lock_for(repository):
+            return self._checkouts[
+                commit if commit in self._checkouts else self._check_out(repository, commit)
+            ]
+
+    def unpacked(self, source: str, file: File) -> Path:
+        """Return a temporary folder that holds an sdist's files."""
+        with self._lock_for(file):
+            return self._unpacked(source, file)
+
+    def _check_out(self, repository: str, revision: str) -> str:
+        """Fetch a revision into a temporary folder, and return its commit."""
+        self.announce(f"Fetching {repository}")
+        folder = self._temporary_folder() / "source"
+        commit = check_out(self.sources.address(repository), revision, self.sources.http, folder)
+        self._checkouts[commit] = folder
+        return commit
 
     def inspect(self, source: str, file: File, subdirectory: str = "") -> GpuBuildSigns:
         """Return the signs that an sdist compiles GPU code, without running any of its code."""

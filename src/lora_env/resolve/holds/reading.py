@@ -46,12 +46,13 @@ class ImportReader(Struct, frozen=True):
             try:
                 distributions += (found := self.distributions_of(candidate))
                 if not found:
-                    unread[name] = "from git" if candidate.direct else "only on another index"
+                    unread[name] = "only on another index"
             except OutsideError:
                 unread[name] = _NOT_FETCHED
         # A local project's dependencies are its list.
         projects = {distribution.name for distribution in distributions if distribution.is_trainers}
-        lines = solution.provider.finder.inputs.wanted.lines
+        directs = (candidate.direct.line for candidate in solution.chosen.values() if candidate.direct)
+        lines = [*solution.provider.finder.inputs.wanted.lines, *directs]
         listed = {name for name, parents in solution.needed_by.items() if parents & projects}
         listed |= projects | {line.name for line in lines if not line.constraint}
         typed = {line.name for line in lines if line.origin == COMMAND_LINE}
@@ -78,6 +79,8 @@ class ImportReader(Struct, frozen=True):
         name, version, direct = candidate.name, public(candidate.version), candidate.direct
         if direct and direct.line.folder:
             return [*source_folders(direct.line.folder, name, str(version))]
+        if direct and direct.line.git:
+            return [self.modules.of_git(direct.package)]
         source, file = candidate.source, direct.file if direct else candidate.file
         if file and source != PYPI and ":" not in source:
             platform, python = self.target.platform, self.target.python
@@ -89,4 +92,8 @@ class ImportReader(Struct, frozen=True):
             )
         if file is None:
             return []
-        return [self.modules.distribution(name, str(version), source, file)]
+        return [
+            self.modules.distribution(
+                name, str(version), source, file, direct.line.subdirectory if direct else ""
+            )
+        ]
