@@ -119,6 +119,14 @@ def test_extras_that_only_a_build_can_tell(project, pypi):
     assert (project.lock("--check").code, pypi.requests) == (0, [])
 
 
+def test_what_an_extra_needs_decides_whether_it_fits(project, pypi):
+    requires = ["torch==2.1.2; extra == 'cuda12'", "torch==2.10.0; extra == 'cuda'"]
+    for name, text in {**project_files("mine", "1.0", requires), "setup.py": ""}.items():
+        project.write(name, text)
+    assert project.lock(*A100).packages["torch"] == "2.1.2"
+    assert project.lock("--gpu", "5090", *LINUX).packages["torch"] == "2.10.0"
+
+
 def test_the_names_of_backend_extras():
     offered = [
         "cuda",

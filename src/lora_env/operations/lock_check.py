@@ -9,13 +9,13 @@ from lora_env import finding_ids
 from lora_env.errors import LoraEnvError, UsageError
 from lora_env.files import display_path
 from lora_env.findings import Finding
+from lora_env.input_options import InputOptions
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
 from lora_env.lockfile.model import Lock
 from lora_env.machine.targets import ResolvedTarget
 from lora_env.matrix.judge import Judge
 from lora_env.operations.steps.targets import TargetOptions, requested_targets, targets_in_settings
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
-from lora_env.project.inputs import InputOptions
 from lora_env.resolve.staleness import inputs_of, staleness
 from lora_env.target import Target, TargetSpec
 from lora_env.values import Struct, field, replace

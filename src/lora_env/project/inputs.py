@@ -9,7 +9,7 @@ from pathlib import Path
 
 from lora_env.files import relative_to
 from lora_env.findings import Finding
-from lora_env.input_options import InputOptions as InputOptions
+from lora_env.input_options import InputOptions
 from lora_env.project.lines import Line
 from lora_env.project.local import file_digest, folder_digest, folder_paths, links_digest, links_paths
 from lora_env.project.maintainers_lock import MaintainersLock

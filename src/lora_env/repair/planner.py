@@ -14,10 +14,11 @@ from lora_env.environment.inventory import Inventory
 from lora_env.environment.venvs import Installed
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
+from lora_env.input_options import InputOptions
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
-from lora_env.project.inputs import InputOptions, Inputs
+from lora_env.project.inputs import Inputs
 from lora_env.project.lines import Line
 from lora_env.project.requirements import RequirementList
 from lora_env.repair.diagnosis import Diagnosis

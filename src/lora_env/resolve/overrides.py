@@ -33,9 +33,10 @@ def overriding(attempt: Callable[[TargetProblem], LockResult], problem: TargetPr
             if not (branch := _branch_that_moved_on(problem, refused)):
                 raise
             kept = [line for line in problem.lines if _place(line) != _place(branch)]
+            others = [name for name in refused.findings[0].packages if name != branch.name]
             message = (
-                f"{branch.text} ({branch.origin}) is set aside for the earlier list's {branch.name}. "
-                f"The newest commit does not fit its own list: {refused.findings[0].message}"
+                f"{branch.text} ({branch.origin}) is set aside for the earlier list's {branch.name}, "
+                f"since its newest commit conflicts over {' and '.join(others) or branch.name}"
             )
             fix = "To take it from git, add a commit that fits after an @."
             warning = Finding(finding_ids.OVERRIDDEN, "warning", (branch.name,), message, fix)

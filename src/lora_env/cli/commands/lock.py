@@ -13,10 +13,10 @@ from lora_env.cli.summary import lock_as_json, report_saved_lock
 from lora_env.errors import LoraEnvError, UsageError
 from lora_env.files import display_path, relative_to
 from lora_env.findings import errors_in
+from lora_env.input_options import InputOptions
 from lora_env.operations.lock import LockOutcome, LockRequest, TargetFailure, lock
 from lora_env.operations.lock_check import LockCheckOutcome, LockCheckRequest, check_locks
 from lora_env.operations.steps.targets import TargetOptions
-from lora_env.project.inputs import InputOptions
 from lora_env.project.settings import cutoff
 from lora_env.text import counted
 from lora_env.values import replace

@@ -6,7 +6,7 @@ import contextlib
 from collections.abc import Iterator
 
 from lora_env import finding_ids
-from lora_env.distributions.metadata import allows_python
+from lora_env.distributions.metadata import Metadata, allows_python
 from lora_env.distributions.source_trees import BuildFailed
 from lora_env.errors import UsageError
 from lora_env.findings import Finding
@@ -19,7 +19,7 @@ from lora_env.operations.workspace import Workspace
 from lora_env.project.backend_extras import backend_extras
 from lora_env.project.choices import alternatives
 from lora_env.project.inputs import Inputs
-from lora_env.project.own_project import Reading
+from lora_env.project.own_project import Reading, lines_of_project
 from lora_env.resolve.fit import best_list, fit_of
 from lora_env.resolve.staleness import inputs_of
 from lora_env.target import numbers
@@ -76,14 +76,20 @@ class InputReader(Struct, frozen=True):
     def _with_backend_extra(self, plain: Inputs) -> Inputs:
         """Return the inputs with the project's extra that suits the target best, if it has any for it."""
         target = self.resolved.target
-        offered = self._extras_from_build(plain) if plain.offered_extras is None else plain.offered_extras
-        extras = backend_extras(offered, target.backend)
+        offered = plain.offered_extras
+        if offered is not None and not backend_extras(offered, target.backend):
+            return plain
+        is_named = bool(lines_of_project(plain.wanted)) and not plain.implied_project
+        metadata = self._project_metadata(plain) if is_named else None
+        requires = metadata.requires if metadata else ()
+        extras = backend_extras(offered or (metadata.extras if metadata else ()), target.backend)
         if not extras:
             return plain
         choices = [self._best_list(plain.recipe, Reading(backend_extra=extra.name)) for extra in extras]
         for judge in self._judges(plain):
             fits = [
-                fit_of(judge, inputs, extra.flavour) for inputs, extra in zip(choices, extras, strict=True)
+                fit_of(judge, inputs, extra.flavour, requires)
+                for inputs, extra in zip(choices, extras, strict=True)
             ]
             if max(fits).runs:
                 return choices[fits.index(max(fits))]
@@ -109,19 +115,19 @@ class InputReader(Struct, frozen=True):
             if allows_python(inputs.wanted.python, python):
                 yield Judge(matrix, replace(target, python=python))
 
-    def _extras_from_build(self, inputs: Inputs) -> tuple[str, ...]:
-        """Ask the project's build for its extras. The resolver reuses the answer, and reports any failure."""
+    def _project_metadata(self, inputs: Inputs) -> Metadata | None:
+        """Read the project, by a build if need be. The resolver reuses the answer, and reports a failure."""
         from lora_env.resolve.fetch.sdists import SourceReader  # It loads httpx.
 
         if inputs.no_build:
-            return ()
+            return None
         with (
             self.workspace.open_sources(inputs.wanted.index_url, inputs.wanted.urls) as sources,
             contextlib.closing(SourceReader(sources, self.listener.progress)) as reader,
             contextlib.suppress(BuildFailed, UsageError),
         ):
-            return reader.of_folder(self.workspace.root)[0].extras
-        return ()
+            return reader.of_folder(self.workspace.root)[0]
+        return None
 
 
 def _news(locked: Inputs, current: Inputs) -> str:
