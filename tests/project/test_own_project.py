@@ -1,5 +1,7 @@
 """What a trainer's README means: the project itself, its backend extra and the maintainer's versions."""
 
+import subprocess
+
 import pytest
 
 from lora_env.input_options import InputOptions
@@ -176,6 +178,46 @@ def test_the_maintainers_versions_are_preferred_outside_the_stack(project, pypi)
     assert project.lock(*A100, "-P", "a1").packages["a1"] == "3.0"
     project.write("requirements.txt", "torch\na1")
     assert project.lock(*A100).packages["a1"] == "3.0"
+
+
+@pytest.mark.parametrize(
+    ("file", "text"),
+    [
+        ("uv.lock", '[[package]]\nname = "lib"\nversion = "1"\nsource.git = "URL?rev=main#COMMIT"'),
+        (
+            "pylock.toml",
+            '[[packages]]\nname = "lib"\n'
+            'vcs = { type = "git", url = "URL", requested-revision = "main", commit-id = "COMMIT" }',
+        ),
+    ],
+)
+def test_a_branch_is_locked_at_the_maintainers_commit(project, tmp_path, file, text):
+    folder = tmp_path / "repository"
+    folder.mkdir()
+
+    def git(*words):
+        command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", *words]
+        return subprocess.check_output(command, cwd=folder, text=True).strip()
+
+    git("init", "-b", "main")
+    for version in "12":
+        (folder / "pyproject.toml").write_text(f'[project]\nname = "lib"\nversion = "{version}"\n')
+        git("add", ".")
+        git("commit", "-m", version)
+    project.write("requirements.txt", f"git+{folder.as_uri()}@main")
+    project.write(file, text.replace("URL", folder.as_uri()).replace("COMMIT", git("rev-parse", "HEAD~")))
+    assert project.lock(*CPU).packages == {"lib": "1"}
+    assert project.lock(*CPU, "-P", "lib").packages == {"lib": "2"}
+
+
+def test_a_repeated_sync_notices_a_change_to_uv_lock(project, index):
+    index.wheel("a1", "1.0")
+    project.write("requirements.txt", "a1")
+    project.write("uv.lock", uv_lock(a1="1.0"))
+    for _ in range(2):
+        assert not ok(project.sync(*CPU)).ids("warning")
+    project.write("uv.lock", uv_lock(a1="2.0.1"))
+    assert project.sync(*CPU).ids("warning") == {"stale-lock"}
 
 
 def test_a_pylock_is_read_for_the_target(tmp_path):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from packaging.version import Version
 
-from lora_env.lockfile.model import Lock, LockedPackage
+from lora_env.lockfile.model import GIT, Lock, LockedPackage
 from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.judge import TORCH
 from lora_env.resolve.request import TargetRequest
@@ -30,11 +30,31 @@ def preferences(
         for name, version in theirs.items()
         if is_outside_stack(name, catalog) and name not in request.upgrade_packages
     }
+    commits = _maintainers_commits(request)
     has_moved = existing and existing.inputs.maintainers_lock not in ("", inputs.maintainers_digest)
-    afresh = {*request.upgrade_packages, *installed, *(theirs if has_moved else ())}
+    afresh = {*request.upgrade_packages, *installed, *((*theirs, *commits) if has_moved else ())}
     kept = {
         package.name: package
         for package in (existing.packages if existing else ())
         if package.name not in afresh
     }
-    return kept, {**theirs, **request.shared, **installed}
+    return {**commits, **kept}, {**theirs, **request.shared, **installed}
+
+
+def _maintainers_commits(request: TargetRequest) -> dict[str, LockedPackage]:
+    """Return the maintainer's commit for each git line, as the entry that an earlier lock would have had."""
+    theirs = request.inputs.maintainers_lock
+    return {
+        locked.name: LockedPackage(
+            name=locked.name,
+            version=Version("0"),  # The version is read from the commit.
+            source=GIT,
+            repository=line.git.url,
+            ref=line.git.ref,
+            path=line.subdirectory,
+            commit=locked.commit,
+        )
+        for locked in (theirs.commits if theirs and not request.upgrade else ())
+        for line in request.inputs.wanted.lines
+        if line.git and locked.answers(line) and locked.name not in request.upgrade_packages
+    }
