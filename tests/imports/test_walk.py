@@ -65,6 +65,7 @@ LACKING = {
     },
     "a lazy table": {"lib/__init__.py": LAZY_TABLE, "lib/core.py": ""},
     "lazy star imports": MODELS,
+    "a declared module that only uses it": {"lib/__init__.py": LAZY_TABLE, "lib/core.py": "torch.gone()"},
 }
 IN_DOUBT = {
     "defined on one branch": {"lib/__init__.py": "if maybe():\n    gone = 1"},

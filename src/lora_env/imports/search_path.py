@@ -159,7 +159,8 @@ class SearchPath:
 
     def _may_make(self, module: Module, name: str) -> bool:
         """Return whether a lazy module or a helper that it imports could make an undeclared name."""
-        imported = (self.find(statement.module) for statement in (module.facts or ModuleFacts()).imports)
+        statements = (module.facts or ModuleFacts()).imports
+        imported = (self.find(statement.module) for statement in statements if not statement.conditions)
         helpers = [other for other in imported if other and other.distribution is module.distribution]
         return any(
             other.is_source and other.distribution.may_make(other.path, name) for other in (module, *helpers)
