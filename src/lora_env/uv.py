@@ -81,16 +81,21 @@ def capture(
 
 
 def show(
-    *arguments: str | Path, cwd: Path | None = None, env: Mapping[str, str] | None = None, bars: bool = True
+    *arguments: str | Path,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    bars: bool = True,
+    transcript: list[str] | None = None,
 ) -> bool:
     """Run uv with its output on standard error, and return whether it succeeded.
 
     Raise OutsideError if a disk filled up. That goes unnoticed when uv writes straight to a terminal, which
-    it does with `bars` in order to draw its progress bars.
+    it does with `bars` in order to draw its progress bars. A `transcript` gets each line of the output, and
+    so rules the bars out.
     """
     sys.stderr.flush()
     command = _command(["--quiet", *arguments] if quiet else arguments)
-    output = 2 if bars and not quiet and os.isatty(2) else subprocess.PIPE
+    output = 2 if bars and transcript is None and not quiet and os.isatty(2) else subprocess.PIPE
     is_disk_full = False
     with subprocess.Popen(
         command,
@@ -105,6 +110,8 @@ def show(
         try:
             for line in process.stdout or ():
                 is_disk_full = is_disk_full or full_disk.is_said_in(line)
+                if transcript is not None:
+                    transcript.append(line)
                 print(line, end="", file=sys.stderr, flush=True)
             process.wait()
         except BaseException:

@@ -123,8 +123,12 @@ def test_the_shared_cases():
     logs = sorted(SHARED.glob("cases/*/log.txt"))
     if not logs:
         pytest.skip("no shared cases beside this checkout")
-    labels = {log: tomli.loads(log.with_name("case.toml").read_text("utf-8"))["fault"] for log in logs}
-    causes = {log: explained(log.read_bytes()).cause for log in logs}
-    wrong = {log.parent.name: (labels[log], causes[log]) for log in logs if labels[log] != causes[log]}
+    wrong = {}
+    for log in logs:
+        case = tomli.loads(log.with_name("case.toml").read_text("utf-8"))
+        found = explained(log.read_bytes())
+        named = {"python", *(name for f in found.findings if f.id == found.cause for name in f.packages)}
+        assert case["fault"] != "none" or found.cause in ("none", "unknown"), log
+        if found.cause != case["fault"] or named.isdisjoint(case.get("moves") or named):
+            wrong[log.parent.name] = (case["fault"], found.cause, named)
     assert len(wrong) <= len(logs) * 0.05, wrong
-    assert not [name for name, (label, cause) in wrong.items() if label == "none" and cause != "unknown"]

@@ -52,6 +52,13 @@ FAULTS = {
         "diffusers/utils/dynamic_modules_utils.py in <module>",
     ),
     "python-unsupported": "Resolving\nerror: torch==2.1.2 has no wheels with a matching Python ABI tag\n",
+    "not-found": "ERROR: Could not find a version that satisfies the requirement torch==2.3.0+cu121\n",
+    "no-wheel": "Because decord==0.6.0 has no wheels with a matching platform tag, we can conclude",
+    "source-build": traceback("KeyError: 'x'", "setup.py in <module>") + "ERROR: Failed building wheel for a",
+    "runtime-missing": failed("ImportError: DLL load failed while importing onnxruntime_pybind11_state: x"),
+    "hip-sdk-missing": failed(
+        r'OSError: [WinError 126] Error loading "C:\zluda\torch\lib\cublas64_11.dll" or one of its own.'
+    ),
 }
 
 # The failure is not the environment's, so the cause is `none`.
@@ -83,7 +90,6 @@ UNDECIDED = {
         "ModuleNotFoundError: Could not import module 'T5Model'. Are this object's requirements defined?",
         "transformers/utils/import_utils.py in __getattr__",
     ),
-    "not-found": "ERROR: Could not find a version that satisfies the requirement torch==2.3.0+cu121\n",
     "library-mismatch": failed(
         "_pickle.UnpicklingError: Weights only load failed.", "torch/serialization.py in load"
     ),

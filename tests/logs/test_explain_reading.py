@@ -48,19 +48,42 @@ NO_BUILD = (
 
 STORIES = {
     "loud warnings, then no memory": (OTHER_TORCH + BITSANDBYTES + JAX + NO_MEMORY + LAUNCHER, "none"),
-    "loud warnings, then a bad setting": (BITSANDBYTES + traceback("AssertionError: set a size"), "none"),
-    "a bare assertion": (JAX + traceback("AssertionError") + LAUNCHER, "none"),
+    "loud warnings, then a bad setting": (
+        BITSANDBYTES + traceback("AssertionError: set a resolution"),
+        "none",
+    ),
+    "a bare assertion": (JAX + traceback("AssertionError") + LAUNCHER, "unknown"),
     "a warning and nothing else": (OTHER_TORCH, "torch-mismatch"),
     "a warning, then only the launcher": (OTHER_TORCH + LAUNCHER, "torch-mismatch"),
     "a warning, then training": (OTHER_TORCH + BITSANDBYTES + steps(7, 7), "none"),
     "training on the CPU": (XFORMERS.format("2.5.1+cpu") + steps(1, 3), "cpu-build"),
     "a traceback that the run outlived": (NUMPY + steps(1, 3), "none"),
-    "and then the trainer's own error": (NUMPY + steps(1, 3) + traceback("KeyError: 'size'"), "none"),
-    "an error that may come of the one before": (NUMPY + traceback("KeyError: 'size'"), "unknown"),
+    "and then the trainer's own error": (NUMPY + steps(1, 3) + traceback("KeyError: 'caption'"), "none"),
+    "an unknown error right after a fault": (NUMPY + traceback("KeyError: 'size'"), "numpy-abi"),
+    "an unknown error long after a fault": (NUMPY + "INFO a\n" * 200 + traceback("KeyError: 1"), "unknown"),
+    "the trainer's error may come of the fault": (NUMPY + traceback("KeyError: 'caption'"), "unknown"),
+    "an unknown error of the trainer's": (JAX + traceback("ValueError: the widget gave way"), "unknown"),
+    "an unknown error of a library's": (
+        traceback("ValueError: bad argument", f"{COLAB}/diffusers/a.py in load"),
+        "unknown",
+    ),
+    "an older torch's words for a missing operator": (
+        JAX + traceback("ValueError: Could not find the operator torchvision::nms. Please make sure"),
+        "torch-mismatch",
+    ),
+    "a derived error does not clear its cause": (
+        traceback("ImportError: cannot import name 'A' from 'tokenizers'")
+        + "During handling of the above exception, another exception occurred:\n"
+        + traceback("OSError: Can't load tokenizer for 'clip'"),
+        "library-mismatch",
+    ),
     "the bar drawn again after the traceback": (steps(1, 3) + NUMPY + steps(3, 3), "numpy-abi"),
     "the full bar drawn again": (steps(999, 1000) + NUMPY + steps(1000, 1000), "numpy-abi"),
     "the second run is the one": (NO_MEMORY + "starting again\n" + NO_NMS, "torch-mismatch"),
-    "ComfyUI's report": ("- **Exception Type:** KeyError\n- **Exception Message:** 'size'", "none"),
+    "ComfyUI's report": (
+        "- **Exception Type:** OSError\n- **Exception Message:** No space left on device",
+        "none",
+    ),
     "only the launcher": (LAUNCHER, "unknown"),
     "a traceback cut short": (JAX + traceback("").rstrip(), "unknown"),
     "noise, then an unknown failure": (JAX + "FATAL: the flux capacitor gave way", "unknown"),
@@ -136,7 +159,7 @@ STORIES = {
         traceback("ModuleNotFoundError: No module named 'numpy.distutils'"),
         "python-unsupported",
     ),
-    "an attribute of None": (traceback("AttributeError: 'NoneType' object has no attribute 'x'"), "none"),
+    "an attribute of None": (traceback("AttributeError: 'NoneType' object has no attribute 'x'"), "unknown"),
     "an optimizer's argument, inside a library": (
         traceback(
             "TypeError: Lion.__init__() got an unexpected keyword argument 'scale'",
@@ -146,7 +169,7 @@ STORIES = {
     ),
     "a package with wheels, built from source": (NO_BUILD.format("Pillow"), "python-unsupported"),
     "a build that went well": ("INFO Building wheel for tokenizers (pyproject.toml) ... done\n", "none"),
-    "a build missing from the index": (NOT_FOUND.format("2.1.2"), "unknown"),
+    "a build missing from the index": (NOT_FOUND.format("2.1.2"), "not-found"),
     "a build missing for this Python": (NOT_FOUND.format("2.2.0+cu118"), "python-unsupported"),
 }
 

@@ -25,14 +25,16 @@ def test_a_signature_matches_its_examples_and_gives_its_cause(signature):
             assert found.cause == signature.cause
         elif signature.strength in ("noise", "hint", "running", "finished", "calm"):
             assert found.cause == "none"
-        if signature.message:
-            assert hits[0].finding("note").message in [finding.message for finding in found.findings]
+        if signature.messages:
+            wordings = "|".join(re.sub(r"\\\{\w+\\\}", ".+", re.escape(text)) for text in signature.messages)
+            assert any(re.fullmatch(wordings, finding.message) for finding in found.findings)
 
 
 def test_every_fault_has_a_command_and_every_command_exists():
     for signature in SIGNATURES:
-        commands = re.findall("`([^`]+)`", signature.fix)
-        assert commands or signature.cause in ("none", "unknown") or not signature.message, signature.id
+        commands = re.findall("`([^`]+)`", " ".join(signature.fixes))
+        needs_none = signature.cause in ("none", "unknown", "runtime-missing") or not signature.messages
+        assert needs_none or (signature.fixes and all("`" in fix for fix in signature.fixes)), signature.id
         for program, *arguments in map(shlex.split, commands):
             assert program in ("lora-env", "pip", "git", "accelerate"), signature.id
             assert program != "lora-env" or parse(arguments).command == arguments[0]

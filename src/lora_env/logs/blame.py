@@ -31,7 +31,8 @@ _MISSING = tuple(
         ),
     )
 )
-_ON_BEHALF = ("__getattr__", "_get_module")
+_LAZY_LOADER = "_get_module"
+_ON_BEHALF = ("__getattr__", _LAZY_LOADER)
 """A lazy module raises in these functions on behalf of the code that asked it for a name."""
 
 
@@ -51,6 +52,11 @@ class Blame(Struct, frozen=True, kw_only=True):
     """The dotted module that was not found, or that lacks `missing_name`."""
     missing_name: str
     """The name that `missing_module` lacks. It is empty if the module itself was not found."""
+
+    @property
+    def is_circular(self) -> bool:
+        """Return whether the name was missing only because its module had not finished loading."""
+        return "partially initialized module" in self.message
 
 
 def top_level(module: str) -> str:
@@ -83,7 +89,9 @@ def blame_for(exception: str, message: str, frames: Sequence[str]) -> Blame:
     if provider := top_level(missing_module):
         while places and places[-1][1] in _ON_BEHALF and top_level(places[-1][0]) == provider:
             places.pop()
-        callers = [top_level(module) for module, _ in places]
+        # A lazy module's loader as the last frame means that the paste lacks the frames that follow it.
+        is_cut = bool(places) and places[-1][1] == _LAZY_LOADER
+        callers = [] if is_cut else [top_level(module) for module, _ in places]
     else:
         # The loader names the compiled file that it could not load, and that file has no frame.
         compiled = re.search(r"\S{0,300}-packages/\S{1,200}?\.(?:so|pyd|dylib)\b", message)
@@ -101,8 +109,9 @@ def blame_for(exception: str, message: str, frames: Sequence[str]) -> Blame:
     )
 
 
-def blame_at(text: str, raised: LoggedException) -> Blame:
-    """Return the parties to one exception of a tidied log."""
+def blame_at(text: str, exceptions: Sequence[LoggedException]) -> Blame:
+    """Return the parties to the last of these exceptions of a tidied log, or to the one that it passes on."""
+    raised = next((each for each in reversed(exceptions) if not each.wraps), exceptions[0])
     exception, _, message = text[raised.start : raised.end].partition(":")
     return blame_for(exception.split()[0], message.strip(), raised.frames)
 
@@ -115,6 +124,4 @@ def blame_in(traceback: str) -> Blame | None:
     """
     text = tidy(traceback)
     exceptions = exceptions_in(text)
-    while len(exceptions) > 1 and exceptions[-1].wraps:
-        exceptions.pop()
-    return blame_at(text, exceptions[-1]) if exceptions else None
+    return blame_at(text, exceptions) if exceptions else None

@@ -62,11 +62,19 @@ def last_progress(hits: Sequence[Hit]) -> int:
     return max([-1, *passed, *(hit.start for hit in hits if hit.strength == "finished")])
 
 
+def _blames_environment(failure: Failure) -> bool:
+    return failure.hit is not None and failure.hit.signature.cause not in (NONE, UNKNOWN)
+
+
+def _gap(later: Failure, earlier: Failure) -> int:
+    return (later.raised.opening if later.raised else later.start) - earlier.start
+
+
 def _follows_from(later: Failure, earlier: Failure) -> bool:
     """Return whether the later failure looks like a consequence of the earlier one."""
     if later.raised and later.raised.chained:
         return True
-    gap = (later.raised.opening if later.raised else later.start) - earlier.start
+    gap = _gap(later, earlier)
     if later.raised and later.raised.frames:
         # A native library prints its complaint, and Python's vaguer exception comes next.
         return earlier.raised is None and gap < _RELATED_DISTANCE
@@ -78,7 +86,8 @@ def final_failure(failures: Sequence[Failure]) -> Failure | None:
     """Return the failure that ended the run, or None if there are no failures.
 
     That is the last one, not counting a launcher's report that its child failed. If the last one is vague,
-    the failure from which it follows is taken instead.
+    the failure from which it follows is taken instead. So is a fault of the environment that comes just
+    before an unknown exception.
     """
     candidates = [failure for failure in failures if failure.strength != "wrapper"]
     if not candidates:
@@ -88,6 +97,13 @@ def final_failure(failures: Sequence[Failure]) -> Failure | None:
         chain.append(candidates.pop())
     if chain[-1].is_decisive:
         return chain[-1]
+    # What a program makes of a broken environment, such as "cannot load the model", does not clear it.
+    if fault := next(filter(_blames_environment, chain), None):
+        return fault
+    before = candidates[-1] if candidates else None
+    is_vague = all(failure.hit is None for failure in chain)
+    if before and is_vague and _blames_environment(before) and _gap(chain[-1], before) < _RELATED_DISTANCE:
+        return before
     for strength in ("symptom", "guess"):
         known = [failure for failure in chain if failure.strength == strength]
         named = [failure for failure in known if failure.hit and failure.hit.signature.cause != UNKNOWN]
@@ -96,9 +112,7 @@ def final_failure(failures: Sequence[Failure]) -> Failure | None:
             break
     else:
         return chain[0]
-    before = candidates[-1] if candidates else None
-    after_a_fault = before and before.is_decisive and before.hit and before.hit.signature.cause != NONE
-    if chosen.strength == "guess" and after_a_fault:
+    if chosen.strength == "guess" and any(map(_blames_environment, candidates)):
         # This may be the trainer's own bug or a result of the earlier fault, so it counts as unknown.
         return Failure(chosen.start, None, chosen.raised)
     return chosen

@@ -2,31 +2,36 @@
 
 from __future__ import annotations
 
-import re
-from collections.abc import Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import BinaryIO
 
 from lora_env import finding_ids
 from lora_env.findings import Finding, Severity
+from lora_env.logs.blame import Blame, blame_at, blame_for
 from lora_env.logs.cleanup import TRACEBACK
 from lora_env.logs.ending import Failure, failures_in, final_failure, last_progress
-from lora_env.logs.facts import Facts, facts_in, judge_findings, pin_command
+from lora_env.logs.facts import Facts, facts_in, judge_findings
 from lora_env.logs.matches import Hit, scan
+from lora_env.logs.places import Place, place_of
+from lora_env.logs.quotes import quote
 from lora_env.logs.stream import read_log
+from lora_env.logs.wording import MissingName, Wording
 from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.signatures import MOODS, NONE, UNKNOWN, Signature
-from lora_env.text import without_credentials
 from lora_env.values import Struct, replace
 
-_LONGEST_QUOTE = 200
-_SECRET = re.compile(
-    r"(?<=hf_)[A-Za-z0-9]{20,}"
-    r"|(?i:(?<=token=)|(?<=key=)|(?<=signature=)|(?<=password=)|(?<=bearer ))[^\s&'\"]+"
-)
+_PATH_LENGTH = 200
 _FALLS_BACK_TO_CPU = (finding_ids.CPU_BUILD, finding_ids.DRIVER_TOO_OLD)
 """Training goes on under these faults, but on the CPU, so later steps do not show them harmless."""
 _STOPS_ANY_RUN = (finding_ids.GPU_UNSUPPORTED, finding_ids.DRIVER_TOO_OLD)
+_UNEXPLAINED = Finding(
+    finding_ids.UNEXPLAINED,
+    "warning",
+    (),
+    "the log shows no failure that lora-env knows",
+    "Run `lora-env check --run` to test the environment itself.",
+)
 _PARTLY_UNREADABLE = Finding(
     finding_ids.UNEXPLAINED,
     "warning",
@@ -36,16 +41,21 @@ _PARTLY_UNREADABLE = Finding(
 )
 
 
-class Explanation(Struct, frozen=True):
+class Explanation(Struct, frozen=True, kw_only=True):
     """The answer of `lora-env explain`."""
 
     cause: str
     """A finding id, `none` if the environment is not at fault, or `unknown`."""
     findings: tuple[Finding, ...]
     """The findings, with the cause first. No other finding is an error."""
+    signature: str
+    """The id of the signature that named the cause, if one did."""
     quote: str
     """The log's own words for the cause."""
     facts: Facts
+    place: Place
+    missing: MissingName | None
+    """What the cause's provider lacks, if another release of it could be looked up."""
 
 
 def _cause(culprit: Hit | Finding) -> str:
@@ -59,14 +69,17 @@ class _Analysis:
         self.text = text
         self.has_nul_bytes = "\0" in text
         self.matrix = matrix
-        self.hits, exceptions = scan(text, signatures)
+        self.hits, self.exceptions = scan(text, signatures)
         self.facts = facts_in(self.hits, matrix)
+        self.wording = Wording(self.facts, matrix)
         self.judged = judge_findings(self.facts, matrix)
-        failures, passed = failures_in(self.hits, exceptions), last_progress(self.hits)
+        failures, passed = failures_in(self.hits, self.exceptions), last_progress(self.hits)
         self.final_failure = final_failure([failure for failure in failures if failure.start > passed])
         # Of several hits on one message, only the most telling is reported.
         self.evidence = [failure.hit for failure in failures if failure.hit and failure.is_decisive]
         self.evidence += [hit for hit in self.hits if hit.strength in ("warning", "hint")]
+        self.symptoms = [failure.hit for failure in failures if failure.hit and failure.strength == "symptom"]
+        self.faults = [hit for hit in self.symptoms if hit.signature.cause not in (NONE, UNKNOWN)]
 
     def root_cause(self, hit: Hit) -> Hit | Finding:
         """Follow a hit's `explained-by` to the deepest cause that the log or the judge confirms."""
@@ -75,11 +88,11 @@ class _Analysis:
             for name in hit.signature.explained_by:
                 deeper = [
                     other
-                    for other in self.evidence
+                    for other in (*self.evidence, *self.symptoms)
                     if other.signature.id not in seen
                     and (
                         name == other.signature.id
-                        or (name == other.signature.cause and other.strength != "hint")
+                        or (name == other.signature.cause and other.strength in ("error", "warning"))
                     )
                 ]
                 if deeper:
@@ -134,65 +147,53 @@ class _Analysis:
         # A traceback that the paste cuts short ends in something unknown.
         return self.text.rfind(TRACEBACK) < safe and self.latest("alarm") < safe
 
+    def blame(self, hit: Hit) -> Blame:
+        """Return the parties to a hit: those to its exception, or else those that its own words name."""
+        if hit.raised is None:
+            return blame_for("", self.text[max(0, hit.start - _PATH_LENGTH) : hit.end + _PATH_LENGTH], ())
+        own = blame_at(self.text, [hit.raised])
+        if not (hit.raised.wraps and hit.raised in self.exceptions):
+            return own
+        # A lazy module repeats the message of the exception that it passes on, but not its frames.
+        first = blame_at(self.text, self.exceptions[: self.exceptions.index(hit.raised) + 1])
+        return first if own.missing_module in ("", first.missing_module) else own
+
     def finding(self, hit: Hit, severity: Severity) -> Finding:
-        """Return a hit's finding, with what the matrix and the log can add to the signature's fix."""
-        finding, extra = hit.finding(severity), ""
-        gpu = self.facts.gpu
-        if release := self.matrix.zluda.calls.get(hit.groups.get("call", "")):
-            extra = f"ZLUDA has {hit.groups['call']} from release {release}."
-        elif finding.id == finding_ids.GPU_UNSUPPORTED:
-            if gpu and self.facts.os != "windows" and (override := self.matrix.gpus.hsa_override(gpu)):
-                extra = f"For the {gpu.name}, set HSA_OVERRIDE_GFX_VERSION={override[1]}."
-        elif finding.packages and (command := pin_command(finding.packages[0], self.facts, self.matrix)):
-            extra = f"For torch {self.facts.versions['torch']}: `{command}`."
-        fix = f"{extra} {finding.fix}".strip() if severity != "note" else finding.fix
-        return replace(finding, fix=self.with_gpu_and_venv(fix))
-
-    @property
-    def check_command(self) -> str:
-        """Return the `check` command for the log's venv, if the log shows one."""
-        return f'lora-env check --venv "{self.facts.venv}"' if self.facts.venv else "lora-env check"
-
-    def with_gpu_and_venv(self, fix: str) -> str:
-        """Fill the log's GPU and venv into the commands of a signature's fix.
-
-        The format of signatures makes `--gpu NAME` and `lora-env check` placeholders. If the log shows no GPU
-        or venv, the option is left out, and the command finds its own.
-        """
-        gpu_option = f' --gpu "{self.facts.gpu.name}"' if self.facts.gpu else ""
-        return fix.replace(" --gpu NAME", gpu_option).replace("`lora-env check", f"`{self.check_command}")
+        return self.wording.finding(hit, self.blame(hit), severity)
 
     def lesser_findings(self, culprit: Hit | Finding | None) -> list[Finding]:
         """Return the findings other than the cause: one for each signature, and the judge's."""
         noise = [hit for hit in self.hits if hit.strength == "noise"]
-        final_hits = [self.final_failure.hit] if self.final_failure and self.final_failure.hit else []
-        shown = [hit for hit in final_hits if hit.strength == "symptom"] + self.evidence + noise
-        by_signature = {hit.signature: hit for hit in shown}
+        faults = [hit for hit in self.faults if self.root_cause(hit) is hit]
+        hits = list({hit.signature: hit for hit in faults + self.evidence + noise}.values())
         if isinstance(culprit, Hit):
-            by_signature.pop(culprit.signature, None)
-        hits = by_signature.values()
+            # Another signature's match on the cause's own words is the same fault.
+            hits = [hit for hit in hits if not culprit.start <= hit.start < culprit.end]
+            hits = [hit for hit in hits if hit.signature is not culprit.signature]
         findings = [self.finding(hit, "note" if hit.strength == "noise" else "warning") for hit in hits]
         findings += [
             replace(finding, severity="warning") for finding in self.judged if finding is not culprit
         ]
         return sorted(findings, key=lambda finding: finding.severity == "note")
 
-    def quote(self, at: Hit | Failure | None) -> str:
-        """Return a short quote of the log at a hit or a failure, without passwords or tokens."""
-        if at is None:
-            return ""
-        start = at.start
-        if at.raised and at.start - at.raised.start < _LONGEST_QUOTE // 2:
-            start = min(start, at.raised.start)
-        end = at.raised.end if at.raised else at.end if isinstance(at, Hit) else start + _LONGEST_QUOTE
-        # Go on to the end of the word, since the password in half an address cannot be recognised.
-        end += len(self.text[end - 1 : end + _LONGEST_QUOTE].partition(" ")[0]) - 1
-        words = _SECRET.sub("***", without_credentials(self.text[start:end])).strip()
-        return words if len(words) <= _LONGEST_QUOTE else f"{words[:_LONGEST_QUOTE].rsplit(' ', 1)[0]} ..."
+
+def _each_fault_once(findings: Iterable[Finding]) -> list[Finding]:
+    """Leave out each finding whose fault an earlier one has already reported for the same packages."""
+    kept: list[Finding] = []
+    for finding in findings:
+        same = (set(other.packages) for other in kept if other.id == finding.id)
+        if finding.severity == "note" or not any(named.issuperset(finding.packages) for named in same):
+            kept.append(finding)
+    return kept
 
 
-def explain(stream: BinaryIO, signatures: Sequence[Signature], matrix: Matrix) -> Explanation:
-    """Read a log and return the cause of its failure."""
+def explain(
+    stream: BinaryIO,
+    signatures: Sequence[Signature],
+    matrix: Matrix,
+    locate: Callable[[Facts], Place] = place_of,
+) -> Explanation:
+    """Read a log and return the cause of its failure. `locate` says where the advice will be followed."""
     patterns = [
         pattern
         for signature in signatures
@@ -200,20 +201,29 @@ def explain(stream: BinaryIO, signatures: Sequence[Signature], matrix: Matrix) -
         for pattern in signature.patterns
     ]
     analysis = _Analysis(read_log(stream, patterns), signatures, matrix)
-    culprit = analysis.culprit()
+    culprit, missing = analysis.culprit(), None
     if isinstance(culprit, Hit):
         cause, main = culprit.signature.cause, [analysis.finding(culprit, "error")]
+        # A signature that has its package's name in it also has the version, and needs no search.
+        if cause == finding_ids.LIBRARY_MISMATCH and "{provider}" in culprit.signature.packages:
+            missing = analysis.wording.missing_name(analysis.blame(culprit))
     elif culprit:
-        repair = f"`{analysis.check_command} --fix` shows the smallest repair."
+        repair = "`lora-env check --fix` shows the smallest repair."
         cause, main = culprit.id, [replace(culprit, fix=f"{culprit.fix} {repair}".strip())]
     elif analysis.looks_healthy():
         cause, main = NONE, []
     else:
-        message = "the log shows no failure that lora-env knows"
-        fix = f"Run `{analysis.check_command} --run` to test the environment itself."
-        cause, main = UNKNOWN, [Finding(finding_ids.UNEXPLAINED, "warning", (), message, fix)]
+        cause, main = UNKNOWN, [_UNEXPLAINED]
+    findings = _each_fault_once([*main, *analysis.lesser_findings(culprit)])
     if analysis.has_nul_bytes:
-        main.append(_PARTLY_UNREADABLE)
-    quote = analysis.quote(culprit if isinstance(culprit, Hit) else analysis.final_failure)
-    findings = (*main, *analysis.lesser_findings(culprit))
-    return Explanation(cause, findings, quote, analysis.facts)
+        findings.insert(len(main), _PARTLY_UNREADABLE)
+    place = locate(analysis.facts)
+    return Explanation(
+        cause=cause,
+        findings=tuple(replace(finding, fix=place.fit(finding.fix)) for finding in findings),
+        signature=culprit.signature.id if isinstance(culprit, Hit) else "",
+        quote=quote(analysis.text, culprit if isinstance(culprit, Hit) else analysis.final_failure),
+        facts=analysis.facts,
+        place=place,
+        missing=missing,
+    )

@@ -37,6 +37,14 @@ class Facts(Struct):
     gpu: Gpu | None = None
     backend: str | None = None
     venv: str | None = None
+    """The folder of the Python environment, which may also be a conda environment or a portable Python."""
+    is_whole_python: bool = False
+    """Whether that folder is a whole Python and no venv, and so has python.exe at its top."""
+    site: str | None = None
+    """The folder of the installed packages, if they are those of the system's own Python."""
+    is_notebook: bool = False
+    building: str | None = None
+    """The distribution that an installer was last building from source."""
 
     def as_json(self) -> dict[str, object]:
         return {
@@ -74,6 +82,7 @@ def facts_in(hits: Sequence[Hit], matrix: Matrix) -> Facts:
     """Return the facts in the hits' groups. The last mention wins, since installers replace packages."""
     facts = Facts()
     names: dict[str, None] = {}
+    whole_pythons: set[str] = set()
     for hit in sorted(hits, key=lambda hit: hit.start):
         facts.os = hit.signature.os or facts.os
         for group, text in hit.groups.items():
@@ -83,12 +92,19 @@ def facts_in(hits: Sequence[Hit], matrix: Matrix) -> Facts:
                 facts.note_version(group.removeprefix("version_"), text)
             elif text and group == "gpu":
                 names[text] = None
-            elif text and group == "venv":
-                facts.venv = text
+            elif text and group in ("venv", "site"):
+                setattr(facts, group, text)
+            elif text and group == "whole_python":
+                whole_pythons.add(text)
+            elif text and group == "notebook":
+                facts.is_notebook = True
+            elif text and group == "building":
+                facts.building = canonicalize_name(text)
             elif text and group == "backend" and text.lower() in matrix.catalog.backends:
                 facts.backend = text.lower()
             elif group in ("python", "driver") and re.fullmatch(r"[0-9]{1,9}(\.[0-9]{1,9}){1,3}", text):
                 setattr(facts, group, text)
+    facts.is_whole_python = (facts.venv or "").endswith(tuple(whole_pythons))
     gpus = [gpu for name in list(names)[-20:] if (gpu := _gpu_named_in(name, matrix))]
     # With two kinds of GPU there is no telling which one was in use.
     if len({gpu.arch for gpu in gpus}) == 1:

@@ -5,7 +5,6 @@ from __future__ import annotations
 from bisect import bisect_right
 from collections.abc import Iterator, Mapping, Sequence
 
-from lora_env.findings import Finding, Severity
 from lora_env.logs.tracebacks import LoggedException, exceptions_in
 from lora_env.matrix.signatures import Signature
 from lora_env.values import Struct
@@ -26,17 +25,6 @@ class Hit(Struct, frozen=True, kw_only=True, eq=False):
     @property
     def strength(self) -> str:
         return self.signature.strength
-
-    def finding(self, severity: Severity) -> Finding:
-        """Return the signature's finding, with the match's groups filled in."""
-        signature = self.signature
-        return Finding(
-            signature.finding,
-            severity,
-            tuple(name.format_map(self.groups) for name in signature.packages),
-            signature.message.format_map(self.groups),
-            signature.fix.format_map(self.groups),
-        )
 
 
 def _frames_match(signature: Signature, frames: tuple[str, ...]) -> bool:

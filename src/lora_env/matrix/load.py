@@ -16,6 +16,7 @@ from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.evidence import RUN_LEVELS, Run, read_runs
 from lora_env.matrix.flavours import flavour_in
 from lora_env.matrix.gpus import GpuTable, load_gpus
+from lora_env.matrix.modules import ModuleTable, read_modules
 from lora_env.matrix.records import Record, read_records
 from lora_env.matrix.rules import Rule, package_of, read_rule, rule_rows
 from lora_env.matrix.stacks import Stack, read_stacks
@@ -26,7 +27,7 @@ from lora_env.values import replace
 
 MATRIX_PARTS = (
     *("stacks", "builds", "rules", "gpus", "wheels", "signatures", "evidence", "sources"),
-    *("catalog.toml", "zluda.toml"),
+    *("catalog.toml", "zluda.toml", "modules.toml"),
 )
 """The names at the top of a matrix folder. A folder needs at least one of them to count as a matrix."""
 
@@ -67,6 +68,10 @@ class Matrix:
     @cached_property
     def gpus(self) -> GpuTable:
         return load_gpus(self.folders)
+
+    @cached_property
+    def modules(self) -> ModuleTable:
+        return read_modules(self._files("modules.toml"))
 
     @cached_property
     def zluda(self) -> Zluda:

@@ -19,6 +19,9 @@ MOODS = ("running", "calm", "alarm")
 _SILENT = ("finished", "fact", *MOODS)
 STRENGTHS = (*FAILURES, "warning", "hint", "noise", *_SILENT)
 
+ROLES = ("caller", "provider", "extension", "building")
+"""The fields of a template that stand for a package, and are filled from the log's frames and facts."""
+
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\d*,?\d*\}|.", re.DOTALL)
 _REPEAT = re.compile(r"\{(?:\d*,)?(\d*)\}")
 _LONGEST_REPEAT = 2000
@@ -49,8 +52,9 @@ class Signature(Struct, frozen=True, kw_only=True, eq=False):
     cause: str
     """The finding's id if the environment is at fault, and else `none` or `unknown`."""
     packages: tuple[str, ...]
-    message: str
-    fix: str
+    messages: tuple[str, ...]
+    """Templates, of which the first is used whose every field the log fills. The last always applies."""
+    fixes: tuple[str, ...]
     explained_by: tuple[str, ...]
     """Signatures or findings that are the deeper cause if the log shows them too, likeliest first."""
     needs: tuple[str, ...]
@@ -118,6 +122,14 @@ def parse_pattern(text: str) -> Pattern:
     return Pattern(regex, _literals(tokens), tuple(map(_literals, _alternatives(tokens))))
 
 
+def fields_of(template: str) -> list[str]:
+    """Return the names of a template's fields. Raise `ValueError` for one that is more than a name."""
+    parts = [part for part in Formatter().parse(template) if part[1] is not None]
+    if any(spec or conversion for _, _, spec, conversion in parts):
+        raise ValueError("write a field as {name}, with nothing after the name")
+    return [name or "" for _, name, _, _ in parts]
+
+
 def read_signature(row: Table, terms: Mapping[str, str], cause: str) -> Signature:
     """Read one `[[signature]]` row.
 
@@ -142,12 +154,19 @@ def read_signature(row: Table, terms: Mapping[str, str], cause: str) -> Signatur
     patterns = row.each("pattern", pattern, required=True)
 
     def template(text: str) -> str:
-        for _, field, spec, conversion in Formatter().parse(text):
-            if field is not None and (
-                spec or conversion or not all(field in parsed.regex.groupindex for parsed in patterns)
-            ):
-                raise ValueError(f"{{{field}}} is not a named group of every pattern")
+        for field in fields_of(text):
+            if field not in ROLES and not any(field in parsed.regex.groupindex for parsed in patterns):
+                raise ValueError(f"{{{field}}} is not a named group of any pattern")
         return text
+
+    def alternatives(key: str, *, required: bool = False) -> tuple[str, ...]:
+        templates = row.each(key, template, required=required)
+        if required and not templates:
+            row.fail(key, "is empty")
+        for field in fields_of(templates[-1]) if templates else ():
+            if not all(field in parsed.regex.groupindex for parsed in patterns):
+                row.fail(key, f"ends in a text with {{{field}}}, which is not a named group of every pattern")
+        return templates
 
     strength = row.choice("strength", STRENGTHS)
     silent = strength in _SILENT
@@ -159,8 +178,8 @@ def read_signature(row: Table, terms: Mapping[str, str], cause: str) -> Signatur
         finding=FindingId(finding),
         cause=row.choice("cause", (NONE, UNKNOWN), cause) or finding,
         packages=row.each("packages", template),
-        message=row.parsed("message", template, "" if silent else None),
-        fix=row.parsed("fix", template, ""),
+        messages=alternatives("message", required=not silent),
+        fixes=alternatives("fix"),
         explained_by=row.texts("explained-by"),
         needs=row.texts("needs"),
         unless=row.texts("unless"),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from lora_env.cli.arguments import file_or_standard_input, workspace_options
-from lora_env.cli.report import Report
+from lora_env.cli.report import Report, ReportingListener
 from lora_env.findings import errors_in
 from lora_env.logs.explain import Explanation
 from lora_env.matrix.signatures import NONE, UNKNOWN
@@ -16,7 +16,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     request = ExplainRequest(
         workspace=workspace_options(arguments), log=file_or_standard_input(arguments.log)
     )
-    explanation = explain_log(request)
+    explanation = explain_log(request, ReportingListener(report))
     report.data.update(cause=explanation.cause, quote=explanation.quote, seen=explanation.facts.as_json())
     report.say(_headline(explanation))
     if explanation.quote:

@@ -50,6 +50,7 @@ def check(parser: argparse.ArgumentParser) -> None:
 def explain(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Example: lora-env explain train.log"
     parser.add_argument("log", metavar="LOG", help="the log file, or - for standard input")
+    common.network(parser)
     common.matrix_and_json(parser)
 
 

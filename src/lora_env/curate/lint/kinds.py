@@ -22,6 +22,7 @@ from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.evidence import read_runs
 from lora_env.matrix.flavours import parse_flavour
 from lora_env.matrix.gpus import GpuTable
+from lora_env.matrix.modules import read_modules
 from lora_env.matrix.records import read_records
 from lora_env.matrix.rules import read_rules
 from lora_env.matrix.stacks import dotted, read_stacks
@@ -83,6 +84,11 @@ def _read_builds(file: Table) -> Sequence[Any]:
     for row in file.tables("build"):
         row.parsed("requires", lambda text: [_requirement(word) for word in text.split()], "")
     return read_builds(file)
+
+
+def _read_modules(file: Table) -> Sequence[Any]:
+    read_modules([file])
+    return ()
 
 
 def _read_records(file: Table) -> Sequence[Any]:
@@ -185,6 +191,7 @@ KINDS = (
         "evidence", tuple(f"evidence/{platform}.toml" for platform in PLATFORMS), "run", lambda _: read_runs
     ),
     FileKind("signatures", ("signatures/*.toml",), "signature", _signatures_reader),
+    FileKind("modules", ("modules.toml",), "", lambda _: _read_modules),
     FileKind("zluda", ("zluda.toml",), "release", lambda _: _read_zluda),
     FileKind("presets", ("presets.toml",), "targets", lambda _: _read_presets, overlays=False),
     FileKind("layouts", ("layouts.toml",), "layout", lambda _: _read_layouts, overlays=False),

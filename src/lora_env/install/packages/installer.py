@@ -65,8 +65,9 @@ class Installer(Struct, frozen=True):
             WheelInstaller(self.pip, wheels, self.locator.sources, self.announce).install()
         elif wheels and not self.pip.install(self.locator.entries(wheels)):
             raise uv_failure("install the lock")
-        if to_build and not self.build(to_build, source_entries):
-            raise uv_failure(f"build and install {', '.join(package.name for package in to_build)}")
+        if to_build:
+            names = ", ".join(package.name for package in to_build)
+            self.build(to_build, source_entries, failure=uv_failure(f"build and install {names}"))
         for package, entry in zip(to_build, source_entries, strict=True):
             if package.source == LOCAL:
                 UvCacheHints().remember_folder(package, self.locator.root)
@@ -78,15 +79,27 @@ class Installer(Struct, frozen=True):
         packages: Sequence[LockedPackage],
         entries: Sequence[Entry],
         *extra_flags: str,
+        failure: OutsideError,
         env: Mapping[str, str] | None = None,
-    ) -> bool:
-        """Have uv build the packages from source and install them. Return whether uv succeeded."""
+    ) -> None:
+        """Have uv build the packages from source and install them.
+
+        If that fails, raise `failure`, with a further finding for the cause if uv's output shows it.
+        """
         for package in packages:
             self.announce(f"Building {package.name} from {describe_source(package)}, which runs its code")
         flags, variables = self.locator.index_options()
         if repositories := [entry["vcs"]["url"] for entry in entries if "vcs" in entry]:
             variables |= git_environment(self.locator.sources().http, repositories)
-        return self.pip.install(entries, *flags, *extra_flags, env={**variables, **(env or {})})
+        output: list[str] = []
+        if not self.pip.install(
+            entries, *flags, *extra_flags, env={**variables, **(env or {})}, transcript=output
+        ):
+            from lora_env.logs.builds import why_build_failed  # A build that goes well does without it.
+
+            if cause := why_build_failed(packages[0].name, "".join(output)):
+                failure.findings += (cause,)
+            raise failure
 
     def install_unlocked(self, *arguments: str | Path) -> bool:
         """Run `uv pip install` for packages that are not in the lock. Return whether uv succeeded."""

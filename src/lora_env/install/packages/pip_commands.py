@@ -30,13 +30,19 @@ class UvPip(Struct, frozen=True):
     """If this folder is given, packages are installed under it, and the Python's own are left alone."""
 
     def run(
-        self, verb: str, *arguments: str | Path, env: Mapping[str, str] | None = None, quiet: bool = False
+        self,
+        verb: str,
+        *arguments: str | Path,
+        env: Mapping[str, str] | None = None,
+        quiet: bool = False,
+        transcript: list[str] | None = None,
     ) -> bool:
         """Run `uv pip VERB` and return whether it succeeded. `quiet` hides all of uv's output."""
         command = ("pip", verb, "--python", self.python, *(["--offline"] if self.offline else []), *arguments)
         if quiet:
             return uv.capture(*command, cwd=self.scratch, env=env).returncode == 0
-        return uv.show(*command, cwd=self.scratch, env=env, bars=verb == "install" and not self.offline)
+        bars = verb == "install" and not self.offline
+        return uv.show(*command, cwd=self.scratch, env=env, bars=bars, transcript=transcript)
 
     def install(
         self,
@@ -45,6 +51,7 @@ class UvPip(Struct, frozen=True):
         env: Mapping[str, str] | None = None,
         quiet: bool = False,
         reinstall: bool = True,
+        transcript: list[str] | None = None,
     ) -> bool:
         """Install exactly these entries, without dependencies, and return whether uv succeeded.
 
@@ -55,6 +62,6 @@ class UvPip(Struct, frozen=True):
             path.write_text(compact_toml(entries), "utf-8")
             prefix = ("--prefix", self.prefix) if self.prefix else ()
             arguments = ("--no-deps", *(["--reinstall"] if reinstall else []), *prefix, *flags, "-r", path)
-            return self.run("install", *arguments, env=env, quiet=quiet)
+            return self.run("install", *arguments, env=env, quiet=quiet, transcript=transcript)
         finally:
             path.unlink(missing_ok=True)  # The addresses in the file may hold credentials.

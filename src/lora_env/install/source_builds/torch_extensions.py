@@ -39,11 +39,13 @@ def build_extension(
         "PATH": os.pathsep.join([str(tools / "bin"), os.environ.get("PATH", "")]),
         "PYTHONPATH": str(tools),
     }
-    if not installer.build([package], [entry], "--no-build-isolation", "--no-cache", env=environment):
-        raise OutsideError(
-            f"{package.name} {package.version} could not be built against the locked torch",
-            f"See the compiler's message above, or list a ready-made wheel. {ENVIRONMENT_UNCHANGED}",
-        )
+    failure = OutsideError(
+        f"{package.name} {package.version} could not be built against the locked torch",
+        f"See the compiler's message above, or list a ready-made wheel. {ENVIRONMENT_UNCHANGED}",
+    )
+    installer.build(
+        [package], [entry], "--no-build-isolation", "--no-cache", failure=failure, env=environment
+    )
 
 
 def _write_setuptools_config(scratch: Path) -> Path:

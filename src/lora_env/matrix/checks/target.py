@@ -37,7 +37,7 @@ class TargetChecks:
         is_allowed = not backend.flavours or flavour.name in backend.flavours
         if self.target.backend == "cpu" or (flavour.family == backend.family and is_allowed):
             return None
-        card = self.target.gpu_names or f"{self.target.backend} GPU"
+        card = self.target.gpu_names or "GPU"
         needed = " or ".join(backend.flavours) or backend.family
         fix = f"Use a {needed} build of {name}."
         if flavour.family == "cpu":

@@ -77,8 +77,11 @@ def _run_hook(
         output = process.stdout.decode("utf-8", "replace")
         if full_disk.is_said_in(output):  # A full disk is no reason to lock an older version.
             raise full_disk.error("a build", output)
-        last = output.strip().splitlines()[-1:]
-        raise BuildFailed(f"its build failed: {''.join(last).strip()}")
+        from lora_env.logs.builds import why_build_failed  # A build that goes well does without it.
+
+        last = "".join(output.strip().splitlines()[-1:]).strip()
+        cause = why_build_failed("", output)
+        raise BuildFailed(f"its build failed: {last}" + (f" ({cause.message})" if cause else ""))
 
 
 def build_metadata(folder: Path, sources: Sources) -> Metadata:
