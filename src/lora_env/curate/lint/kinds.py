@@ -27,6 +27,7 @@ from lora_env.matrix.records import read_records
 from lora_env.matrix.rules import read_rules
 from lora_env.matrix.stacks import dotted, read_stacks
 from lora_env.matrix.zluda import read_zluda
+from lora_env.project.backend_extras import read_extra_names
 from lora_env.project.layouts import read_layouts
 from lora_env.project.settings import read_targets
 from lora_env.tables import Table
@@ -136,6 +137,7 @@ def _read_layouts(file: Table) -> Sequence[Any]:
     for row in file.tables("layout"):
         for entry in row.tables("lists"):
             entry.each("packages", _requirement)
+    read_extra_names(file)
     return list(read_layouts(file))
 
 
