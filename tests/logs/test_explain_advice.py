@@ -109,9 +109,17 @@ def test_the_message_names_the_caller_and_the_provider():
     assert explained(inside(NO_FOLDER)).findings[0].message.startswith("the program needs")
 
 
+def test_a_library_is_not_said_to_misuse_itself():
+    error = "TypeError: hf_hub_download() got an unexpected keyword argument 'proxies'"
+    finding = explained(inside(error, "diffusers/hub", "huggingface_hub/validators")).findings[0]
+    assert finding.message.startswith("diffusers uses huggingface-hub ")
+    assert "--upgrade diffusers huggingface-hub`" in finding.fix
+
+
 def test_pip_is_never_told_to_move_torch_or_a_guessed_name():
     log = inside("AttributeError: module 'torch' has no attribute 'uint1'", "peft/a")
     assert "pip install --upgrade peft`" in explained(log).findings[0].fix
+    assert "pip" not in explained("ModuleNotFoundError: No module named 'flash_attn'").findings[0].fix
     assert "odd" not in explained(inside(NO_FOLDER, "odd")).findings[0].fix
 
 

@@ -170,6 +170,22 @@ STORIES = {
     "a package with wheels, built from source": (NO_BUILD.format("Pillow"), "python-unsupported"),
     "a build that went well": ("INFO Building wheel for tokenizers (pyproject.toml) ... done\n", "none"),
     "a build missing from the index": (NOT_FOUND.format("2.1.2"), "not-found"),
+    "a nightly that is gone": (
+        "satisfies the requirement xformers==0.0.17.dev4 (from versions: 1)",
+        "not-found",
+    ),
+    "a name that this Python lacks": (
+        traceback(
+            "AttributeError: module 'typing' has no attribute 'Self'", f"{COLAB}/timm/a.py in <module>"
+        ),
+        "python-unsupported",
+    ),
+    "a library calls another with an argument too many": (
+        traceback(
+            "TypeError: f() takes 3 positional arguments but 4 were given", f"{COLAB}/trl/a.py in step"
+        ),
+        "library-mismatch",
+    ),
     "a build missing for this Python": (NOT_FOUND.format("2.2.0+cu118"), "python-unsupported"),
 }
 

@@ -91,6 +91,11 @@ class Wording(Struct, frozen=True):
             # A library that complains of another's version is the caller, though the exception arose in it.
             if not blame.missing_module and blame.provider not in ("", provider):
                 caller = in_full(blame.provider)
+        # Where the exception arose in a package that the signature names itself, the other party is meant.
+        if "{provider}" in hit.signature.packages and set(self._distributions(provider)) & {
+            *hit.signature.packages
+        }:
+            provider, caller = caller, ""
         owners = ((name, self.matrix.modules.owner(name)) for name in (blame.provider, blame.caller))
         extension = next((name for name, owner in owners if owner and owner.is_extension), "")
         if self._distributions(caller) == self._distributions(provider) != ():
@@ -108,11 +113,12 @@ class Wording(Struct, frozen=True):
         return tuple(name for name in names if name in self.facts.versions) or names
 
     def _movable(self, distributions: Sequence[str]) -> str:
-        """Return the distribution if there is just one, unless pip would swap its build for PyPI's."""
+        """Return the distribution if there is just one, unless pip would compile it or take a wrong build."""
         if len(distributions) != 1:
             return ""
         name = distributions[0]
-        return "" if name == TORCH or self.matrix.catalog.package(name).column else name
+        package = self.matrix.catalog.package(name)
+        return "" if name == TORCH or package.column or package.source_build == "never" else name
 
     def _from_matrix(self, hit: Hit, finding: Finding) -> str:
         """Return what the matrix can add to a signature's fix."""
