@@ -19,8 +19,10 @@ from packaging.version import Version
 
 from lora_env.environment.venvs import Venv
 from lora_env.errors import OutsideError, Refusal
+from lora_env.imports.roots import TrainerCode
 from lora_env.index.sources import Sources
 from lora_env.install.gpu.hip import discrete_index
+from lora_env.install.proof.trainer import Trainer
 from lora_env.install.selection import LockMatch
 from lora_env.install.venv_sync import VenvSync
 from lora_env.lockfile.model import Lock, LockedFile, LockedInputs, LockedPackage
@@ -110,6 +112,7 @@ class Bench:
             lock_match=LockMatch(Path("lock.toml"), lock, Judge(self.matrix, lock.target), [], gpu_is_here),
             venv=venv or self.venv,
             root=self.root,
+            trainer=Trainer(code=TrainerCode(root=self.root)),
             open_sources=lambda: Sources(self.matrix.catalog.indexes, mirrors={}, offline=False),
             announce=print,
         ).run()

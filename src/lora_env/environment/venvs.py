@@ -196,7 +196,11 @@ class State(Struct, frozen=True):
     packages: dict[str, list[str]]
     """This maps each package to the file or folder that it came from and the signature of its RECORD."""
     imports_passed: bool = False
-    """This is true if the stack's packages passed the import test after that sync."""
+    """This is true if the environment passed the proof after that sync."""
+    proof: str = ""
+    """The digest of all that this proof rested on. If any of that changes, the proof is made again."""
+    trainer_files: tuple[str, ...] = ()
+    """The trainer's files that the digest covers, as paths from the project's folder."""
 
     @classmethod
     def read(cls, folder: Path) -> State:
@@ -206,7 +210,8 @@ class State(Struct, frozen=True):
             packages = {
                 name: [str(origin), str(signature)] for name, (origin, signature) in data["packages"].items()
             }
-            return cls(packages, data["imports_passed"] is True)
+            files = tuple(map(str, data.get("trainer_files", ())))
+            return cls(packages, data["imports_passed"] is True, str(data.get("proof", "")), files)
         except (OSError, ValueError, KeyError, TypeError, AttributeError):
             return cls({})
 

@@ -39,6 +39,8 @@ def trainer_code(root: Path, start: Iterable[Sequence[str]], project_scripts: di
     for words in start:
         script = next((root / word for word in words if word.endswith(".py")), None)
         module = next((after for word, after in itertools.pairwise(words) if word == "-m"), "")
+        if not module and "-c" in words[1:2]:
+            module = "".join(re.findall(r"^import ([\w.]+)$", "".join(words[2:3])))
         scripts += [script] if script and script.is_file() else []
         modules += filter(None, [module, entry_modules.get(words[0], "")])
     if scripts or modules or entry_modules:

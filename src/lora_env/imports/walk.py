@@ -78,6 +78,8 @@ class WalkResult(Struct, kw_only=True):
     """The statements by which the trainer's needed code enters installed packages."""
     needed_packages: set[str] = field(default_factory=set)
     """The packages of which the trainer needs at least one module."""
+    trainer_modules: list[Module] = field(default_factory=list)
+    """The modules of the trainer's own that were read."""
     modules_read: int = 0
     packages_read: set[str] = field(default_factory=set)
     skipped: list[Module] = field(default_factory=list)
@@ -148,6 +150,7 @@ class _Walk:
                         suspects[suspect.key] = suspect
         result = self._result
         result.missing = sorted(filter(self._is_certain, suspects.values()), key=lambda fault: -fault.need)
+        result.trainer_modules = [module for module in self._read if module.distribution.is_trainers]
         result.modules_read = len(self._read)
         result.packages_read = {module.distribution.name for module in self._read} - {""}
         return result

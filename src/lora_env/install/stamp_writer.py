@@ -56,6 +56,14 @@ class StampWriter:
                 self._contents[name] = stamp.content_digest(name)
         self._is_watching = len(self._contents) + len(self._statuses) <= _MOST_FILES
 
+    def watch_code(self, paths: Iterable[Path]) -> None:
+        """Remember the trainer's code by size and time, since a trainer can have too much of it to hash."""
+        now = time.time_ns()
+        for name in (str(path.absolute()) for path in paths):
+            self._statuses[name] = status = stamp.status(name)
+            if status[1:] and self._started <= status[1] <= now:
+                self._is_watching = False
+
     def write(self, venv: Venv, text: str, json_text: str) -> None:
         """Leave a stamp that holds the next sync's output. Without one, that sync is only slower."""
         if not self._is_watching or self._hardware is None:

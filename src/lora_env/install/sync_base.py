@@ -2,17 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
-from packaging.version import Version
-
-from lora_env import finding_ids
-from lora_env.environment.probes.import_test import Imports, modules_of, try_imports
-from lora_env.environment.venvs import Installed
+from lora_env.environment.environments import Environment
+from lora_env.environment.venvs import Installed, State
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
 from lora_env.index.sources import Sources
@@ -22,26 +18,14 @@ from lora_env.install.packages.locator import PackageLocator
 from lora_env.install.packages.pip_commands import UvPip
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.plan import Plan, origin_of
+from lora_env.install.proof.result import Proof
+from lora_env.install.proof.trainer import Trainer
 from lora_env.install.selection import LockMatch
 from lora_env.install.source_builds.preflight import build_obstacles
 from lora_env.install.source_builds.torch_extensions import build_extension
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.stacks import PYPI
-from lora_env.values import Struct, field, replace
-
-_NO_DRIVER_ERROR = re.compile(r"libcuda\.so|nvcuda\.dll|\bcu(Init|DeviceGet\w*)\b|no NVIDIA driver")
-"""This matches the errors of torch and other libraries when NVIDIA's driver is not installed."""
-
-
-def _excuse_missing_driver(finding: Finding) -> Finding:
-    """Turn a failed import into a warning if the library's own error shows that it wanted the driver.
-
-    Some releases call the GPU's driver as they are imported, and a `docker build` has no driver.
-    """
-    if not _NO_DRIVER_ERROR.search(finding.message):
-        return finding
-    fix = "It needs the GPU's driver. Run `lora-env check --run` on the machine that has one."
-    return replace(finding, severity="warning", fix=fix)
+from lora_env.values import Struct
 
 
 class SyncResult(Struct):
@@ -50,8 +34,28 @@ class SyncResult(Struct):
     plan: Plan
     changed: bool
     findings: list[Finding]
-    imported: dict[str, str] = field(default_factory=dict)
-    """This maps each package that the import test imported to the version that it reported."""
+    proof: Proof | None = None
+    """The proof, if this sync made one."""
+
+    @property
+    def imported(self) -> dict[str, str]:
+        """Map each package of the stack that was imported to the version that it reported."""
+        return self.proof.imported if self.proof else {}
+
+    def state(self, packages: dict[str, list[str]]) -> State:
+        """Return the state to save. It records a proof only if that passed."""
+        if self.proof and self.proof.passed:
+            return State(packages, True, self.proof.digest, self.proof.trainer_files)
+        return State(packages)
+
+
+class Unproven(Refusal):
+    """The refusal of a sync whose proof failed, and which therefore left the environment as it was."""
+
+    def __init__(self, result: SyncResult, destination: Path) -> None:
+        advice = f"{destination} is left as it was. --no-import-test installs anyway."
+        super().__init__(result.findings, [advice])
+        self.result = result
 
 
 class SyncBase(Struct, frozen=True, kw_only=True):
@@ -61,6 +65,8 @@ class SyncBase(Struct, frozen=True, kw_only=True):
     """This is the lock to install, as judged against this machine."""
     root: Path
     """The lock's local paths are relative to this folder."""
+    trainer: Trainer
+    """This is what the proof tries to start."""
     open_sources: Callable[[], Sources]
     """This function opens the package indexes. It is called only if an index is needed."""
     announce: Callable[[str], None]
@@ -112,24 +118,29 @@ class SyncBase(Struct, frozen=True, kw_only=True):
         gpus = (*self.lock_match.lock.target.gpus, *self.lock_match.judge.target.gpus)
         build_extension(installer, package, self.lock_match.lock.builds, gpus)
 
-    def run_import_test(
-        self, python: Path, versions: Mapping[str, Version], result: SyncResult, scratch: Path
-    ) -> bool:
-        """Import the stack's packages in `python`, add the outcome to `result`, and return if all worked."""
-        catalog, imports = self.lock_match.judge.matrix.catalog, Imports()
-        if modules := modules_of(versions, catalog):
-            self.announce(f"Importing {', '.join(modules)}")
-            imports = try_imports(python, versions, self.lock_match.lock.target.backend, catalog, scratch)
-        if not self.lock_match.gpu_is_here and self.lock_match.lock.target.backend != "cpu":
-            imports.findings = list(map(_excuse_missing_driver, imports.findings))
-        result.imported = imports.versions
-        result.findings += imports.findings
-        if self.lock_match.gpu_is_here and imports.sees_gpu is False:
-            message = f"torch imports, but it does not see the {self.lock_match.judge.target.gpu_names}"
-            result.findings.append(
-                Finding(finding_ids.GPU_NOT_SEEN, "warning", ("torch",), message, "Check the GPU's driver.")
-            )
-        return not errors_in(imports.findings)
+    def prove(self, python: Path, environment: Environment, result: SyncResult, scratch: Path) -> bool:
+        """Make the proof in an environment, add it to `result`, and return whether it passed."""
+        from lora_env.install.proof.prover import Prover  # It loads the readers of imports and logs.
+
+        prover = Prover(
+            match=self.lock_match,
+            trainer=self.trainer,
+            python=python,
+            environment=environment,
+            versions={**self.lock_match.lock.builds, **{p.name: p.build for p in result.plan.install}},
+            scratch=scratch,
+            offline=self.offline or bool(self.wheels),
+            announce=self.announce,
+        )
+        result.proof = prover.run()
+        result.findings += result.proof.findings
+        return result.proof.passed
+
+    def is_proven(self, state: State, environment: Environment) -> bool:
+        """Return whether a proof has passed, and nothing on which it rested has changed since."""
+        return state.imports_passed and state.proof == self.trainer.digest(
+            state.trainer_files, environment, gpu_is_here=self.lock_match.gpu_is_here
+        )
 
     def package_states(self, installed: Mapping[str, Installed]) -> dict[str, list[str]]:
         """Map each locked package to its origin and the signature of its installed RECORD.

@@ -7,8 +7,8 @@ from collections.abc import Callable
 from pathlib import Path
 
 from lora_env import finding_ids
-from lora_env.environment.venvs import State, Venv
-from lora_env.errors import Refusal
+from lora_env.environment.environments import Environment
+from lora_env.environment.venvs import Venv
 from lora_env.findings import Finding, errors_in
 from lora_env.install.added_by_hand import findings_about_added
 from lora_env.install.destination import staging, user_files
@@ -17,7 +17,7 @@ from lora_env.install.destination.startup import write_hook
 from lora_env.install.gpu.setup import GpuSetup
 from lora_env.install.packages.installer import Installer
 from lora_env.install.plan import PIP, Plan, make_plan
-from lora_env.install.sync_base import SyncBase, SyncResult
+from lora_env.install.sync_base import SyncBase, SyncResult, Unproven
 from lora_env.lockfile.model import LockedZluda
 
 
@@ -40,7 +40,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         return SyncResult(plan, changed, findings), setup
 
     def run(self, settled: Callable[[list[Finding]], None] = lambda findings: None) -> SyncResult:
-        """Bring the venv up to date, and test its imports unless they have passed before.
+        """Bring the venv up to date, and prove it unless the last proof still stands.
 
         If there is no error, `settled` is called with the findings that a repeated sync would report.
         The venv is still locked during that call, so no other sync can have changed it.
@@ -49,7 +49,9 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
             result, setup = self.preview()
             lasting_findings = list(result.findings)
             test_imports = self.import_test and setup.can_import
-            if result.changed or (test_imports and not self.venv.state().imports_passed):
+            if result.changed or (
+                test_imports and not self.is_proven(self.venv.state(), Environment.at(self.venv.path))
+            ):
                 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                     if result.changed:
                         self._rebuild(result, setup, Path(scratch), test_imports)
@@ -62,7 +64,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
     def _rebuild(self, result: SyncResult, setup: GpuSetup, scratch: Path, test_imports: bool) -> None:
         """Carry the plan out in a staged venv, and put that venv in the place of the current one.
 
-        A venv whose imports fail is swapped in only if there is no working venv to lose.
+        A venv that fails the proof is swapped in only if there is no working venv to lose.
         """
         plan, lock = result.plan, self.lock_match.lock
         self.announce_addresses(plan)
@@ -85,8 +87,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
             write_hook(stage, setup.hook)
             worked_before = self.venv.runs(self.venv.python_version)
             if not self._test_and_save_state(stage, result, scratch, test_imports) and worked_before:
-                advice = f"{self.venv.path} is left as it was. --no-import-test installs anyway."
-                raise Refusal(result.findings, [advice])
+                raise Unproven(result, self.venv.path)
             process_ids = staging.processes_using(self.venv)
             staging.swap(self.venv, stage)
         if process_ids:
@@ -145,13 +146,11 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
                 user_files.unlink_project(stage.site_packages, package)
 
     def _test_and_save_state(self, venv: Venv, result: SyncResult, scratch: Path, test_imports: bool) -> bool:
-        """Run the import test if asked, and write the venv's state file. Return False if an import failed."""
-        passed = test_imports and self.run_import_test(
-            venv.python, self.lock_match.lock.builds, result, scratch
-        )
+        """Make the proof if asked, and write the venv's state file. Return False if the proof failed."""
+        failed = test_imports and not self.prove(venv.python, Environment.at(venv.path), result, scratch)
         previous = self.venv.state().packages
         # A package that a sync installed and that only a hand-added package still needs stays in the
         # state, so that it is removed once the hand-added package is gone.
         kept = {p.name: previous[p.name] for p in result.plan.by_hand if p.name in previous}
-        venv.save_state(State({**kept, **self.package_states(venv.installed())}, imports_passed=passed))
-        return passed or not test_imports
+        venv.save_state(result.state({**kept, **self.package_states(venv.installed())}))
+        return not failed

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -13,13 +14,14 @@ from lora_env.findings import Finding, errors_in
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.plan import Plan
 from lora_env.install.selection import LockMatch, Selector
-from lora_env.install.sync_base import SyncBase, SyncResult
+from lora_env.install.sync_base import SyncBase, SyncResult, Unproven
 from lora_env.install.venv_sync import VenvSync
 from lora_env.lockfile.format import read_lock
 from lora_env.lockfile.model import LOCAL
 from lora_env.machine.targets import named_gpus
 from lora_env.operations.steps.choosing import ChoiceListener, ChosenLock, LockChooser, gpus_in_settings
 from lora_env.operations.steps.origin import LockOrigin, find_origin, settings_paths
+from lora_env.operations.steps.proving import Trial, trainer_of
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
 from lora_env.project.local import folder_paths
 from lora_env.repair.system_sync import SystemSync, refuse_managed_python
@@ -40,6 +42,8 @@ class SyncRequest(Struct, frozen=True, kw_only=True):
     exact: bool = False
     reinstall: bool = False
     import_test: bool = True
+    import_check: bool = True
+    repair: bool = False
     no_build: bool = False
     dry_run: bool = False
 
@@ -52,6 +56,8 @@ class SyncOutcome(Struct, frozen=True):
     """The venv, or None for the running Python."""
     result: SyncResult
     findings: list[Finding]
+    evidence: str
+    """What this sync tried in order to see that the trainer starts, in words."""
 
 
 class SyncListener(ChoiceListener):
@@ -63,6 +69,9 @@ class SyncListener(ChoiceListener):
     def read_inputs(self, paths: list[Path]) -> None:
         """Receive the files and folders on which the sync rests, if they are all known."""
 
+    def read_code(self, paths: list[Path]) -> None:
+        """Receive the trainer's files on which the proof rests."""
+
     def settled(self, venv: Venv, repeat: SyncOutcome) -> None:
         """Receive the outcome that the same request would have next time, if no input changes.
 
@@ -72,11 +81,15 @@ class SyncListener(ChoiceListener):
 
 def sync(request: SyncRequest, listener: SyncListener) -> SyncOutcome:
     """Make a venv, or the running Python, hold the lock that fits this machine."""
+    _refuse_impossible_repair(request)
     origin = find_origin(request.lockfile, read_lock(request.lockfile)) if request.lockfile else None
     workspace = Workspace(request.workspace, origin.root if origin else None)
     venv, wheels = _destination(request), _wheel_folder(request)
 
-    chosen = _choose_lock(request, workspace, origin, venv, wheels, listener)
+    gpu_names = request.gpus or (() if origin else gpus_in_settings(workspace))
+    gpus = named_gpus(gpu_names, workspace.matrix) if gpu_names else None
+    selector = Selector(workspace.matrix, workspace.machine, gpus, workspace.settings.target)
+    chosen = _choose_lock(request, workspace, selector, gpu_names, origin, venv, wheels, listener)
     match, origin = chosen.match, chosen.origin
     listener.chose(match, venv)
     if match.errors:
@@ -88,30 +101,88 @@ def sync(request: SyncRequest, listener: SyncListener) -> SyncOutcome:
     if paths := _inputs_of_sync(request, workspace, chosen):
         listener.read_inputs(paths)
 
+    def settled(standing: list[Finding]) -> None:
+        assert venv
+        findings = [*workspace.machine.findings, *match.findings, *standing, *stale]
+        nothing_to_do = SyncResult(Plan(False, [], [], [], add_pip=False), False, [])
+        listener.read_code([workspace.root / file for file in venv.state().trainer_files])
+        listener.settled(venv, _outcome(request, match, venv, nothing_to_do, findings))
+
+    install = partial(_install, request, workspace, origin, venv, wheels, listener)
+    trial = install(match, settled)
+    if trial.failures:
+        # It loads the resolver, which a sync that works does without.
+        from lora_env.operations.steps.start_repair import StartRepair
+
+        repair = StartRepair(
+            workspace, origin, listener, selector.fit, install, import_check=request.import_check
+        )
+        if request.repair or chosen.is_new:
+            trial = repair.run(trial, is_new=chosen.is_new)
+        else:
+            trial = repair.with_advice(trial, is_forbidden=bool(request.locked or wheels))
+        if trial.match is not match:
+            listener.chose(trial.match, venv)
+            stale = []
+    match, result = trial.match, trial.result
+    if trial.refusal:
+        raise Refusal(result.findings, trial.refusal.details)
+    return _outcome(request, match, venv, result, [*match.findings, *result.findings, *stale])
+
+
+def _install(
+    request: SyncRequest,
+    workspace: Workspace,
+    origin: LockOrigin,
+    venv: Venv | None,
+    wheels: WheelFolder | None,
+    listener: SyncListener,
+    match: LockMatch,
+    settled: Callable[[list[Finding]], None] = lambda findings: None,
+) -> Trial:
+    """Install one lock and prove it. A failed proof is returned, not raised, since it may be repaired."""
     common = SyncBase(
         lock_match=match,
         root=workspace.root,
+        trainer=trainer_of(workspace, origin),
         open_sources=partial(workspace.open_sources, origin.index_url, origin.logins),
         announce=listener.progress,
         wheels=wheels,
         offline=request.workspace.offline,
-        reinstall=request.reinstall,
+        reinstall=request.reinstall and match.lock == origin.lock,
         import_test=request.import_test,
         may_build=not request.no_build,
     )
-    if venv is None:
-        system_sync = SystemSync(**asdict(common))
-        result = system_sync.preview()[0] if request.dry_run else system_sync.run()
-    else:
-
-        def settled(standing: list[Finding]) -> None:
-            findings = [*workspace.machine.findings, *match.findings, *standing, *stale]
-            nothing_to_do = SyncResult(Plan(False, [], [], [], add_pip=False), False, [])
-            listener.settled(venv, SyncOutcome(match, venv, nothing_to_do, findings))
-
+    try:
+        if venv is None:
+            system_sync = SystemSync(**asdict(common))
+            return Trial(match, system_sync.preview()[0] if request.dry_run else system_sync.run())
         venv_sync = VenvSync(**asdict(common), venv=venv, exact=request.exact)
-        result = venv_sync.preview()[0] if request.dry_run else venv_sync.run(settled=settled)
-    return SyncOutcome(match, venv, result, [*match.findings, *result.findings, *stale])
+        return Trial(match, venv_sync.preview()[0] if request.dry_run else venv_sync.run(settled=settled))
+    except Unproven as refusal:
+        return Trial(match, refusal.result, refusal)
+
+
+def _outcome(
+    request: SyncRequest, match: LockMatch, venv: Venv | None, result: SyncResult, findings: list[Finding]
+) -> SyncOutcome:
+    if result.proof:
+        evidence = result.proof.evidence
+    elif request.import_test and not (request.dry_run or result.changed):
+        evidence = "nothing was tried again, since nothing has changed"
+    else:
+        evidence = "nothing was imported or started"
+    return SyncOutcome(match, venv, result, findings, evidence)
+
+
+def _refuse_impossible_repair(request: SyncRequest) -> None:
+    obstacles = {
+        "--locked, which keeps the lock as it is": request.locked,
+        "--wheels, which installs only the files of the present lock": request.wheels,
+        "--no-import-test, which skips the start that shows what to repair": not request.import_test,
+    }
+    if request.repair and (obstacle := next((text for text, given in obstacles.items() if given), None)):
+        raise UsageError(f"--repair does not go with {obstacle}", "Drop one of them.")
 
 
 def _destination(request: SyncRequest) -> Venv | None:
@@ -143,15 +214,14 @@ def _wheel_folder(request: SyncRequest) -> WheelFolder | None:
 def _choose_lock(
     request: SyncRequest,
     workspace: Workspace,
+    selector: Selector,
+    gpu_names: tuple[str, ...],
     named: LockOrigin | None,
     venv: Venv | None,
     wheels: WheelFolder | None,
     listener: SyncListener,
 ) -> ChosenLock:
     """Judge the lock that the user named against this machine, or else choose one."""
-    gpu_names = request.gpus or (() if named else gpus_in_settings(workspace))
-    gpus = named_gpus(gpu_names, workspace.matrix) if gpu_names else None
-    selector = Selector(workspace.matrix, workspace.machine, gpus, workspace.settings.target)
     listener.notice(workspace.machine.findings)
     if named:
         paths_read = None if named.paths_read is None else (*named.paths_read, named.path)
@@ -165,6 +235,7 @@ def _choose_lock(
         wheels=wheels,
         may_lock=not (request.locked or wheels),
         no_build=request.no_build,
+        import_check=request.import_check,
         dry_run=request.dry_run,
     ).choose()
 

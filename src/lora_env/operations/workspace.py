@@ -12,6 +12,7 @@ from lora_env.machine.targets import ResolvedTarget, resolve_target
 from lora_env.matrix.load import Matrix, load_matrix
 from lora_env.project.pyproject import project_scripts
 from lora_env.project.settings import Settings, load_settings
+from lora_env.project.start import StartCommands, start_of
 from lora_env.target import TargetSpec
 from lora_env.values import Struct
 
@@ -59,13 +60,17 @@ class Workspace:
         return detect(self.matrix.gpus)
 
     @cached_property
+    def start(self) -> StartCommands:
+        return start_of(self.root, self.settings)
+
+    @cached_property
     def trainer_code(self) -> TrainerCode:
         """The scripts and modules at which the import reader enters the trainer."""
         from lora_env.imports.roots import (
             trainer_code,  # It loads the reader, which a fresh lock does without.
         )
 
-        return trainer_code(self.root, self.settings.start, project_scripts(self.root))
+        return trainer_code(self.root, self.start.commands, project_scripts(self.root))
 
     def resolve_target(self, spec: TargetSpec, *, gpu_optional: bool = False) -> ResolvedTarget:
         """Complete a partly given target. This machine is examined only if the gaps call for it."""

@@ -14,6 +14,7 @@ from lora_env.project.pyproject import Pyproject
 from lora_env.project.python_version import project_python
 from lora_env.project.requirements import RequirementList
 from lora_env.project.settings import Lists
+from lora_env.project.start import suggested_start
 from lora_env.target import TargetSpec
 from lora_env.values import asdict, replace
 
@@ -59,6 +60,8 @@ def first_settings(
             shared = Lists(requirements=tuple(all_lists))
     python = spec.python or _project_python(root, project)
     data = {**_as_settings(shared), **_as_settings(replace(spec, python=python))}
+    if start := suggested_start(root):
+        data["start"] = [list(words) for words in start]
     if targets:
         data["targets"] = [
             {**_as_settings(replace(target, python="")), **_as_settings(lists)} for target, lists in targets

@@ -3,33 +3,49 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from functools import cache
 from pathlib import Path
 
 from lora_env.files import shipped
 from lora_env.matrix.gpus import GpuTable
-from lora_env.project.settings import LIST_KEYS, Lists, Settings, read_lists, read_target_spec
+from lora_env.project.settings import (
+    LIST_KEYS,
+    Commands,
+    Lists,
+    Settings,
+    read_lists,
+    read_target_spec,
+    start_commands,
+)
 from lora_env.tables import Table
 from lora_env.target import Target, TargetSpec, normalise_arch
 from lora_env.values import Struct
 
 
 class Layout(Struct, frozen=True):
-    """The way in which a well-known trainer divides its requirements among lists for different targets."""
+    """How a well-known trainer divides its requirements among lists, and how it is started."""
 
     name: str
     files: tuple[str, ...]
     """A folder that has all of these files has this layout."""
     lists: tuple[tuple[TargetSpec, Lists], ...]
     """The lists for each kind of target, in order of preference."""
+    start: Commands = ()
+    """Commands that take the trainer through its imports, end by themselves and write at most a log."""
 
 
 def read_layouts(file: Table) -> Iterator[Layout]:
     """Yield the layouts in `layouts.toml`."""
     for row in file.format(1).only("format", "extras", "layout").tables("layout"):
-        row.only("name", "files", "source", "lists").text("source")
+        row.only("name", "files", "source", "lists", "start").text("source")
         entries = [entry.only("os", "arch", "backend", *LIST_KEYS) for entry in row.tables("lists")]
         lists = tuple((read_target_spec(entry), read_lists(entry)) for entry in entries)
-        yield Layout(row.text("name"), row.texts("files", required=True), lists)
+        yield Layout(row.text("name"), row.texts("files", required=True), lists, start_commands(row))
+
+
+@cache
+def known_layouts() -> tuple[Layout, ...]:
+    return tuple(read_layouts(Table.read(shipped("matrices") / "layouts.toml")))
 
 
 def layout_of(root: Path) -> Layout | None:
@@ -42,9 +58,8 @@ def find_layout(root: Path) -> tuple[Layout | None, list[Path]]:
     paths = [root]
     if not any(root.glob("requirements*.txt")):
         return None, paths
-    layouts_file = shipped("matrices") / "layouts.toml"
-    paths.append(layouts_file)
-    for layout in read_layouts(Table.read(layouts_file)):
+    paths.append(shipped("matrices") / "layouts.toml")
+    for layout in (layout for layout in known_layouts() if layout.lists):
         paths += [root / file for file in layout.files]
         if all((root / file).is_file() for file in layout.files):
             return layout, paths + [root / file for _, lists in layout.lists for file in lists.files]

@@ -14,6 +14,8 @@ from lora_env.values import Struct, asdict, field
 
 _TARGET_KEYS = ("gpu", "backend", "os", "arch", "python", "driver", "zluda")
 LIST_KEYS = ("requirements", "packages", "preset", "extras", "groups", "override")
+Commands = tuple[tuple[str, ...], ...]
+"""Commands, each as a list of words."""
 
 
 class Lists(Struct, frozen=True, kw_only=True):
@@ -67,8 +69,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     matrix: tuple[str, ...] = ()
     venv: str = ".venv"
     import_check: bool = True
-    start: tuple[tuple[str, ...], ...] = ()
-    """The commands that show that the trainer starts, each as a list of words."""
+    start: Commands | None = None
+    """The commands that show that the trainer starts. If this is None, a known layout may suggest some."""
     target: TargetSpec = field(default_factory=TargetSpec)
     """The default target."""
     targets: tuple[TargetSpec, ...] = ()
@@ -109,7 +111,7 @@ def cutoff_in(table: Table) -> str:
     return table.parsed("exclude-newer", cutoff) if value is not None else ""
 
 
-def start_commands(table: Table) -> tuple[tuple[str, ...], ...]:
+def start_commands(table: Table) -> Commands:
     """Return a table's `start`. A single list of words counts as one command."""
     value = table.data.get("start", [])
     commands = [value] if isinstance(value, list) and value and isinstance(value[0], str) else value
@@ -195,7 +197,7 @@ def load_settings(root: Path) -> Settings:
         matrix=table.texts("matrix"),
         venv=table.text("venv", Settings().venv),
         import_check=table.flag("import-check", True),
-        start=start_commands(table),
+        start=start_commands(table) if "start" in table else None,
         target=read_target_spec(table),
         targets=read_targets(table),
     )

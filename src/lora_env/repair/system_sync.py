@@ -17,7 +17,7 @@ from lora_env.install.destination import staging
 from lora_env.install.destination.in_place import in_place, restore
 from lora_env.install.gpu.setup import GpuSetup
 from lora_env.install.plan import Plan
-from lora_env.install.sync_base import SyncBase, SyncResult
+from lora_env.install.sync_base import SyncBase, SyncResult, Unproven
 from lora_env.lockfile.model import LockedPackage
 from lora_env.machine.host import host_python
 from lora_env.repair.preinstalled import Preinstalled, running_environment
@@ -113,18 +113,19 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
         return upgrades, findings
 
     def run(self) -> SyncResult:
-        """Install what the running Python lacks, and test its imports unless they have passed before."""
+        """Install what the running Python lacks, and prove it unless the last proof still stands."""
         environment = running_environment()
         with staging.only_sync_of(Venv(environment.root), self.announce):
             restore(environment.sites[0])
             result, setup = self.preview()
-            if result.changed or (self.import_test and not State.read(environment.sites[0]).imports_passed):
+            state = State.read(environment.sites[0])
+            if result.changed or (self.import_test and not self.is_proven(state, running_environment())):
                 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                     self._apply(environment, result, setup, Path(scratch))
         return result
 
     def _apply(self, environment: Environment, result: SyncResult, setup: GpuSetup, scratch: Path) -> None:
-        """Carry out the plan, test the imports and save the state, as one change that can be undone."""
+        """Carry out the plan, make the proof and save the state, as one change that can be undone."""
         plan, python = result.plan, Path(sys.executable)
         self.announce_addresses(plan)
         with (
@@ -140,14 +141,9 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
                 self.build_torch_extension(installer.with_prefix(prefix), package)
                 change.replace([package.name], prefix)
             change.write(setup.hook)
-            versions = {
-                **self.lock_match.lock.builds,
-                **{package.name: package.build for package in plan.install},
-            }
-            if self.import_test and not self.run_import_test(python, versions, result, scratch):
-                advice = f"{python} is left as it was. --no-import-test installs anyway."
-                raise Refusal(result.findings, [advice])
+            if self.import_test and not self.prove(python, running_environment(), result, scratch):
+                raise Unproven(result, python)
             synced_names = {*State.read(change.site).packages, *(package.name for package in plan.install)}
             states = self.package_states(running_environment().installed)
-            state = State({name: states[name] for name in states if name in synced_names}, self.import_test)
+            state = result.state({name: states[name] for name in states if name in synced_names})
             change.write({STATE: state.encoded()})

@@ -19,6 +19,7 @@ from lora_env.operations.steps.locking import SavedLock
 from lora_env.operations.steps.origin import is_shipped
 from lora_env.operations.sync import SyncListener, SyncOutcome, SyncRequest, sync
 from lora_env.text import counted
+from lora_env.values import asdict
 
 
 def run(arguments: argparse.Namespace, report: Report) -> None:
@@ -34,6 +35,8 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         exact=arguments.exact,
         reinstall=arguments.reinstall,
         import_test=not arguments.no_import_test,
+        import_check=not arguments.no_import_check,
+        repair=arguments.repair,
         no_build=arguments.no_build,
         dry_run=arguments.dry_run,
     )
@@ -63,6 +66,10 @@ class _Printer(ReportingListener, SyncListener):
         if self._stamp:
             self._stamp.watch(paths)
 
+    def read_code(self, paths: list[Path]) -> None:
+        if self._stamp:
+            self._stamp.watch_code(paths)
+
     def settled(self, venv: Venv, repeat: SyncOutcome) -> None:
         if self._stamp and not errors_in(repeat.findings):
             self._stamp.write(venv, self._output(repeat, as_json=False), self._output(repeat, as_json=True))
@@ -91,6 +98,8 @@ def _report_outcome(report: Report, outcome: SyncOutcome, *, dry_run: bool) -> N
         installed={package.name: str(package.version) for package in plan.install},
         removed={package.name: str(package.version) for package in plan.remove},
         imported=result.imported,
+        started=[asdict(start) for start in result.proof.starts] if result.proof else [],
+        evidence=outcome.evidence,
     )
     venv, lock = report.data["venv"], path.name if is_shipped(path) else display_path(path)
     if not result.changed:
@@ -105,4 +114,6 @@ def _report_outcome(report: Report, outcome: SyncOutcome, *, dry_run: bool) -> N
         report.say(f"Synced {venv} from {lock}: installed {counted(len(plan.install), 'package')}{removed}.")
     if result.imported:
         report.say("Imported " + ", ".join(f"{name} {version}" for name, version in result.imported.items()))
+    if result.proof or (result.changed and not dry_run):
+        report.say(f"Evidence: {outcome.evidence}")
     report.add(outcome.findings)

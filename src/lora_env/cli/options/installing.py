@@ -30,7 +30,17 @@ def sync(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--reinstall", action="store_true", help="install every package again")
     parser.add_argument(
-        "--no-import-test", action="store_true", help="skip the test that imports torch and its companions"
+        "--repair",
+        action="store_true",
+        help="if the trainer does not start, hold back the package at fault, lock again and retry",
+    )
+    parser.add_argument(
+        "--no-import-test",
+        action="store_true",
+        help="do not import the installed packages, and do not run the `start` commands",
+    )
+    parser.add_argument(
+        "--no-import-check", action="store_true", help="if a lock is made, do not read its packages' imports"
     )
     parser.add_argument("--dry-run", action="store_true", help="show what would change, and change nothing")
     parser.add_argument(

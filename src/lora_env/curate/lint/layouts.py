@@ -27,7 +27,7 @@ def check_layouts(matrix: ReviewedMatrix) -> Iterator[Fault]:
             if other.folder == row.folder and set() < set(other.value.files) <= set(layout.files):
                 problem = f"includes all the files of {other.place}, so that layout is always chosen first"
                 yield row.place.fault(MATRIX_OVERLAP, "files", problem, "Put this layout first.")
-        if not layout.lists:
+        if not (layout.lists or layout.start):
             yield row.place.fault(MATRIX_MALFORMED, "lists", "is empty", "Say which lists to lock.")
         for number, (spec, lists) in enumerate(layout.lists, 1):
             place = row.place.inside("lists", str(number))

@@ -46,6 +46,8 @@ class ChosenLock(Struct, frozen=True):
     origin: LockOrigin
     paths_read: tuple[Path, ...] | None
     """The files and folders on which the choice rests, or None if the next sync must choose afresh."""
+    is_new: bool = False
+    """This sync has made the lock."""
 
 
 def gpus_in_settings(workspace: Workspace) -> tuple[str, ...]:
@@ -69,6 +71,7 @@ class LockChooser(Struct, frozen=True, kw_only=True):
     wheels: WheelFolder | None
     may_lock: bool
     no_build: bool
+    import_check: bool
     dry_run: bool
 
     def choose(self) -> ChosenLock:
@@ -110,7 +113,7 @@ class LockChooser(Struct, frozen=True, kw_only=True):
             raise self._no_lock_fits(folder, matches)
         saved = self._lock_now(folder, options)
         match = self.selector.fit(saved.path, saved.lock)
-        return ChosenLock(match, origin_in(workspace.root, saved.path, saved.lock), None)
+        return ChosenLock(match, origin_in(workspace.root, saved.path, saved.lock), None, is_new=True)
 
     @property
     def _python(self) -> str:
@@ -166,7 +169,9 @@ class LockChooser(Struct, frozen=True, kw_only=True):
         self.listener.notice([Finding(finding_ids.NO_LOCK, "note", (), message)])
 
         installed = None if self.venv else ReusedEnvironment().versions(resolved.target, workspace.matrix)
-        (result,) = resolve_jobs(workspace, folder, [job], self.listener, installed=installed)
+        (result,) = resolve_jobs(
+            workspace, folder, [job], self.listener, installed=installed, import_check=self.import_check
+        )
         if isinstance(result, LoraEnvError):
             if self.selector.named is None and len(self.selector.gpus) > 1:
                 message = f"one lock was asked to serve the {resolved.target.gpu_names}"

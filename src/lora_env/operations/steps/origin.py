@@ -41,16 +41,16 @@ class LockOrigin(Struct, frozen=True):
     @property
     def index_url(self) -> str | None:
         """The index to install from: the one that the list names now, or else the one in the lock."""
-        inputs = self._trusted_inputs
+        inputs = self.trusted_inputs
         return inputs.wanted.index_url if inputs else self.lock.inputs.index_url
 
     @property
     def logins(self) -> tuple[str, ...]:
         """The list's URLs, which may hold the credentials that a lock leaves out."""
-        return tuple(self._trusted_inputs.wanted.urls) if self._trusted_inputs else ()
+        return tuple(self.trusted_inputs.wanted.urls) if self.trusted_inputs else ()
 
     @property
-    def _trusted_inputs(self) -> Inputs | None:
+    def trusted_inputs(self) -> Inputs | None:
         """The inputs, unless the lock itself names a `${VARIABLE}`.
 
         A stranger's lock could use a variable in a URL to send one of the user's secrets to its own host.

@@ -1,4 +1,4 @@
-"""Import each module named on the command line, and write one JSON line about each to a file."""
+"""Make each import that a JSON file lists, and write one JSON line about each to another file."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import importlib
 import json
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
 
@@ -21,7 +22,28 @@ def deleted_file_result(module: str) -> dict[str, Any]:
     return {}
 
 
-def try_import(module: str) -> dict[str, Any]:
+def error_result(error: BaseException) -> dict[str, Any]:
+    """Return an exception and its traceback, without the frame of this file."""
+    frames = error.__traceback__ and error.__traceback__.tb_next
+    return {
+        "error": traceback.format_exception_only(type(error), error)[-1].strip()[:2000],
+        "traceback": "".join(traceback.format_exception(type(error), error, frames))[-100_000:],
+    }
+
+
+def try_statement(module: str, names: list[str]) -> dict[str, Any]:
+    """Run an import statement. Asking for its names is what makes a lazy module load their code."""
+    try:
+        if names:
+            exec(f"from {module} import {', '.join(names)}", {})
+        else:
+            importlib.import_module(module)
+    except BaseException as error:
+        return error_result(error)
+    return {}
+
+
+def try_package(module: str) -> dict[str, Any]:
     """Import a module, and return its version, the error, or that there is no such package."""
     top = module.partition(".")[0]
     try:
@@ -38,7 +60,7 @@ def try_import(module: str) -> dict[str, Any]:
             return {"absent": True}
         # The submodule is imported only to make a lazy package load, and not every version has it.
         if not (missing and f"{module}.".startswith(f"{missing}.")):
-            return {"error": traceback.format_exception_only(type(error), error)[-1].strip()}
+            return error_result(error)
     return {"version": str(getattr(loaded, "__version__", ""))}
 
 
@@ -52,12 +74,15 @@ def sees_gpu(backend: str) -> bool | None:
         return None
 
 
-def main(output: str, backend: str, *modules: str) -> None:
+def main(imports: str, output: str, backend: str) -> None:
     with open(output, "w", encoding="utf-8", buffering=1) as lines:  # noqa: PTH123
-        for module in modules:
-            print(json.dumps(try_import(module)), file=lines)
+        for module, names, is_of_stack in json.loads(Path(imports).read_bytes()):
+            print(
+                json.dumps(try_package(module) if is_of_stack else try_statement(module, names)), file=lines
+            )
         print(json.dumps({"gpu": sees_gpu(backend) if backend != "cpu" else None}), file=lines)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    arguments, sys.argv[1:] = sys.argv[1:], []  # Some packages parse the command line as they are imported.
+    main(*arguments)
