@@ -97,12 +97,11 @@ class Prober(Struct):
         listing.write_text(json.dumps([(a.module, a.names, a.is_of_stack) for a in attempts]), "utf-8")
         output.write_bytes(b"")
         command: list[str | Path] = [self.python, "-I", _PROBE, listing, output, self.backend]
-        ending = run_child(
-            command,
-            self.scratch,
-            self.seconds,
-            steps_left=lambda: len(attempts) + 1 - output.read_bytes().count(b"\n"),
-        )
+
+        def lines_left() -> int:
+            return len(attempts) + 1 - output.read_bytes().count(b"\n")
+
+        ending = run_child(command, self.scratch, self.seconds, steps_left=lines_left, own_group=False)
         results = [json.loads(line) for line in output.read_text("utf-8").split("\n")[:-1]]
         if len(results) > len(attempts):
             self.sees_gpu = results[-1]["gpu"] if self.sees_gpu is None else self.sees_gpu

@@ -38,10 +38,13 @@ def run_child(
     seconds: float,
     variables: Mapping[str, str] | None = None,
     steps_left: Callable[[], int] = lambda: 1,
+    *,
+    own_group: bool = True,
 ) -> Ending:
     """Run a command with no input. Stop it if one of its steps takes more than `seconds`.
 
     It is stopped soon after its last step too, since a thread that it started may keep it from exiting.
+    With `own_group` all that it started is stopped too, but a signal to our own group does not reach it.
     """
     process = subprocess.Popen(
         command,
@@ -51,7 +54,7 @@ def run_child(
         stdout=subprocess.PIPE,
         stderr=subprocess.STDOUT,
         bufsize=0,
-        start_new_session=True,
+        start_new_session=own_group,
     )
     tail, exit_code = bytearray(), None
     reader = threading.Thread(target=_keep_tail, args=(process.stdout, tail), daemon=True)
@@ -64,7 +67,10 @@ def run_child(
             if (now_left := steps_left()) != left:
                 left, deadline = now_left, time.monotonic() + (seconds if now_left else _SECONDS_TO_EXIT)
     finally:
-        _stop_with_descendants(process)
+        if own_group:
+            _stop_descendants(process)
+        process.kill()
+        process.wait()
     reader.join(timeout=2)  # A process that the child detached may still hold the pipe open.
     return Ending(exit_code, bytes(tail).decode("utf-8", "replace"))
 
@@ -76,8 +82,8 @@ def _keep_tail(stream: IO[bytes], tail: bytearray) -> None:
             del tail[:-_KEPT_BYTES]
 
 
-def _stop_with_descendants(process: subprocess.Popen[bytes]) -> None:
-    """End the child and what it started, which would otherwise go on running from a venv that is replaced."""
+def _stop_descendants(process: subprocess.Popen[bytes]) -> None:
+    """End what the child started, which would otherwise go on running from a venv that is replaced."""
     with contextlib.suppress(OSError):
         if sys.platform != "win32":
             os.killpg(process.pid, signal.SIGKILL)
@@ -85,5 +91,3 @@ def _stop_with_descendants(process: subprocess.Popen[bytes]) -> None:
             subprocess.run(
                 ["taskkill", "/F", "/T", "/PID", str(process.pid)], capture_output=True, check=False
             )
-    process.kill()
-    process.wait()
