@@ -139,7 +139,7 @@ class SyncBase(Struct, frozen=True, kw_only=True):
     def is_proven(self, state: State, environment: Environment) -> bool:
         """Return whether a proof has passed, and nothing on which it rested has changed since."""
         return state.imports_passed and state.proof == self.trainer.digest(
-            state.trainer_files, environment, gpu_is_here=self.lock_match.gpu_is_here
+            state.trainer_files, environment, self.lock_match
         )
 
     def package_states(self, installed: Mapping[str, Installed]) -> dict[str, list[str]]:

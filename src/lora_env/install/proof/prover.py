@@ -48,7 +48,7 @@ class Prover(Struct, frozen=True, kw_only=True, dict=True):
 
     def run(self) -> Proof:
         files = self._needs.files
-        digest = self.trainer.digest(files, self.environment, gpu_is_here=self.match.gpu_is_here)
+        digest = self.trainer.digest(files, self.environment, self.match)
         outcomes, imports = self._import()
         failed = [(each.attempt, self._failed_import(each)) for each in outcomes if each.error]
         is_stack_broken = any(attempt.is_of_stack and not self._is_excused(f) for attempt, f in failed)

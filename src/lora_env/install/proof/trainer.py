@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 from lora_env.environment.environments import Environment
 from lora_env.imports.roots import TrainerCode
+from lora_env.install.selection import LockMatch
 from lora_env.install.stamp import content_digest
 from lora_env.values import Struct
 
@@ -24,14 +25,14 @@ class Trainer(Struct, frozen=True, kw_only=True):
     typed: frozenset[str] = frozenset()
     """The packages that the user named on the command line, which are needed whatever the code imports."""
 
-    def digest(self, files: Sequence[str], environment: Environment, *, gpu_is_here: bool) -> str:
+    def digest(self, files: Sequence[str], environment: Environment, match: LockMatch) -> str:
         """Return a digest of what a proof rests on. `files` are the trainer's files that its start reaches.
 
         The GPU counts because a start that stopped for want of one goes further once it is there.
         """
         code = self.code
         facts = [
-            [self.start, self.is_elsewhere, gpu_is_here, code.modules],
+            [self.start, self.is_elsewhere, match.gpu_is_here, match.lock.target.backend, code.modules],
             [script.name for script in code.scripts],
             [(file, content_digest(str(code.root / file))) for file in files],
             sorted(package.info.name for package in environment.all_installed),
