@@ -1,4 +1,4 @@
-"""Against the real PyPI, or the mirror that uv is set to use. No large wheel is downloaded."""
+"""Against the real PyPI, or the mirror that uv is set to use. Only the LoRA test downloads large wheels."""
 
 import shutil
 import subprocess
@@ -224,3 +224,56 @@ def test_the_built_wheel_works_outside_the_checkout(live, tmp_path):
         check=False,
     )
     assert (done.returncode, "+ diffusers" in done.stdout) == (0, True), done.stderr
+
+
+TRAINS_A_LORA = """
+import sys, torch
+from diffusers import UNet2DConditionModel
+from peft import LoraConfig
+
+def base_model():
+    torch.manual_seed(0)
+    return UNet2DConditionModel(
+        sample_size=8, block_out_channels=(8, 16), norm_num_groups=4, layers_per_block=1,
+        down_block_types=("CrossAttnDownBlock2D", "DownBlock2D"),
+        up_block_types=("UpBlock2D", "CrossAttnUpBlock2D"), cross_attention_dim=8, attention_head_dim=2,
+    ).requires_grad_(False)
+
+def predict(model):
+    return model(latents, 10, prompt).sample
+
+model = base_model()
+latents, prompt, noise = torch.randn(2, 4, 8, 8), torch.randn(2, 3, 8), torch.randn(2, 4, 8, 8)
+untrained = predict(model)
+model.add_adapter(LoraConfig(r=4, lora_alpha=4, target_modules=["to_q", "to_k", "to_v", "to_out.0"]))
+optimizer = torch.optim.AdamW([weight for weight in model.parameters() if weight.requires_grad], lr=1e-2)
+losses = []
+for _ in range(20):
+    loss = torch.nn.functional.mse_loss(predict(model), noise)
+    optimizer.zero_grad()
+    loss.backward()
+    optimizer.step()
+    losses.append(loss.item())
+assert losses[-1] < 0.95 * losses[0], losses
+model.save_lora_adapter(sys.argv[1])
+
+reloaded = base_model()
+reloaded.load_lora_adapter(sys.argv[1], prefix=None, weight_name="pytorch_lora_weights.safetensors")
+assert torch.allclose(predict(reloaded), predict(model), atol=1e-5)
+assert not torch.allclose(predict(reloaded), untrained, atol=1e-3)
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="elsewhere PyPI's torch is not the one for this GPU")
+def test_the_default_preset_trains_saves_and_reloads_a_lora(live):
+    """The target is a GPU, whose torch is on PyPI and also runs on the CPU. No other test needs a venv."""
+    try:
+        assert live.lock("--preset", "default", "--gpu", "a100").code == 0
+        synced = live.run("sync", "--gpu", "a100")
+        assert synced.code == 0, synced.out + synced.err
+        live.python(f"import sys; sys.argv.append({str(live.root / 'lora')!r})\n{TRAINS_A_LORA}")
+        assert (live.root / "lora" / "pytorch_lora_weights.safetensors").is_file()
+        checked = live.run("check", "--gpu", "a100")
+        assert checked.code == 0, checked.out
+    finally:
+        shutil.rmtree(live.venv.path, ignore_errors=True)

@@ -97,7 +97,8 @@ def test_an_unknown_elf_extension_is_linked(project, linux, extension, fault, wo
     linux.add(
         "torch", "2.5.1", files={**torch_files("2.5.1+cpu"), "torch/lib/libtorch_cpu.so": elf(exports=[ADD])}
     )
-    linux.add("sageattention", "2.2.0", files={"sageattention/_fused.so": extension, "broken.so": b"\x7fELF"})
+    files = {"fused/__init__.py": "from . import _C", "fused/_C.so": extension, "broken.so": b"\x7fELF"}
+    linux.add("fused", "2.2.0", files=files)
     result = check(project, "--gpu", "cpu")
     assert result.ids() == {fault} and words in message(result, fault)
 
@@ -111,7 +112,9 @@ def test_an_unknown_pe_extension_is_linked(project, windows, symbol, faults):
     library = {"torch/lib/torch_cpu.dll": pe(exports=["?add@at@@YAXXZ", "?long" * 120])}
     windows.add("torch", "2.5.1", files={**torch_files("2.5.1+cpu"), **library})
     extension = pe({"torch_cpu.dll": [symbol], "KERNEL32.dll": ["Sleep"]})
-    windows.add("flash-attn", "2.7.4", files={"flash_attn_2_cuda.pyd": extension})
+    windows.add(
+        "fused", "2.7.4", files={"fused/__init__.py": "import fused_cuda", "fused_cuda.pyd": extension}
+    )
     assert check(project, "--gpu", "cpu").ids() == faults
 
 

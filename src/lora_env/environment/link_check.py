@@ -5,16 +5,16 @@ It reads only the binaries' own tables, so it also covers packages that the matr
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 from functools import cached_property
+from pathlib import PurePosixPath
 
-from lora_env import finding_ids
 from lora_env.distributions.binaries.linking import Binary, is_shared_library
 from lora_env.environment.environments import Environment
 from lora_env.environment.system_libraries import system_has
 from lora_env.environment.venvs import Installed
 from lora_env.findings import Finding
+from lora_env.imports.link_faults import LinkFault, lacks_library, lacks_runtime, lacks_symbols
 from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.judge import TORCH
 
@@ -37,15 +37,28 @@ class LinkCheck:
             for binary in group
         }
 
+    @cached_property
+    def faults(self) -> dict[str, dict[str, LinkFault]]:
+        """The binaries that would not load, by package and path. It is empty if torch's cannot be read."""
+        found: dict[str, dict[str, LinkFault]] = {}
+        for name, binaries in sorted(self._binaries.items()) if self._torch_string_table else ():
+            for binary in () if name.startswith("nvidia-") else binaries:
+                if fault := self._fault_of(name, binary):
+                    found.setdefault(name, {})[self._path_of(name, binary)] = fault
+        return found
+
     def findings(self) -> Iterator[Finding]:
-        """Yield at most one finding for each package, and none if torch's libraries cannot be read."""
-        if not self._torch_string_table:
-            return
-        for name, binaries in sorted(self._binaries.items()):
-            if not name.startswith("nvidia-"):
-                faults = (fault for binary in binaries if (fault := self._finding_for(name, binary)))
-                if fault := next(faults, None):
-                    yield fault
+        """Yield an error for each package that has such a binary, whether or not its code loads that."""
+        for name, faults in self.faults.items():
+            path, fault = next(iter(faults.items()))
+            yield fault.finding(name, str(self._installed[name].version), PurePosixPath(path).name)
+
+    def libraries_of(self, name: str) -> dict[str, list[str]]:
+        """Return the libraries to which each of a package's binaries links, by the binary's path."""
+        return {self._path_of(name, binary): binary.libraries for binary in self._binaries[name]}
+
+    def _path_of(self, name: str, binary: Binary) -> str:
+        return binary.path.relative_to(self._installed[name].info.parent).as_posix()
 
     @cached_property
     def _torch_string_table(self) -> bytes:
@@ -59,7 +72,7 @@ class LinkCheck:
     def _torch_symbols(self) -> set[bytes]:
         return set(self._torch_string_table.split(b"\0"))
 
-    def _finding_for(self, name: str, binary: Binary) -> Finding | None:
+    def _fault_of(self, name: str, binary: Binary) -> LinkFault | None:
         """Return the first reason why a binary of the package `name` would not load, or None."""
         if name == TORCH and not self._catalog.is_library("torch", binary.path.name):
             return None
@@ -68,32 +81,15 @@ class LinkCheck:
         from_torch = [library for library in binary.libraries if self._catalog.is_library("torch", library)]
         if not from_torch:
             return None
-        title = f"{name} {self._installed[name].version} ({binary.path.name})"
-        packages = tuple(dict.fromkeys((name, TORCH)))
-        fix = f"Install a {name} built for this torch, or remove it." if name != TORCH else "Reinstall torch."
         for library in from_torch:
             if library.lower() not in self._provided:
-                finding_id = (
-                    finding_ids.CUDA_MISMATCH
-                    if self._catalog.is_library("torch-gpu", library)
-                    else finding_ids.TORCH_MISMATCH
-                )
-                return Finding(
-                    finding_id, "error", packages, f"{title} needs {library}, which this torch lacks", fix
-                )
+                return lacks_library(library, self._catalog)
         for library in binary.libraries:
             is_runtime = self._catalog.is_library("runtime", library)
             if is_runtime and library.lower() not in self._provided and not system_has(library, self._os):
-                message = f"{title} needs {library}, which neither the environment nor the system has"
-                return Finding(finding_ids.CUDA_MISMATCH, "error", packages, message, fix)
+                return lacks_runtime(library, "neither the environment nor the system has")
         missing = [] if name == TORCH else self._missing_symbols(name, binary, from_torch)
-        if missing:
-            more = f" and {len(missing) - 1} more" if len(missing) > 1 else ""
-            message = (
-                f"{title} was built for another torch: this one lacks {_demangled_name(missing[0])}{more}"
-            )
-            return Finding(finding_ids.TORCH_MISMATCH, "error", packages, message, fix)
-        return None
+        return lacks_symbols(missing) if missing else None
 
     def _missing_symbols(self, name: str, binary: Binary, from_torch: list[str]) -> list[str]:
         """Return the torch symbols that a binary needs and that no installed library defines."""
@@ -127,15 +123,3 @@ def _binaries_of(package: Installed) -> list[Binary]:
             if is_shared_library(path.name)
         ]
     return [Binary(path) for path in paths if path.is_file()]
-
-
-def _demangled_name(symbol: str) -> str:
-    """Return the qualified C++ name inside a mangled symbol, without its arguments."""
-    if symbol.startswith("?"):
-        return "::".join(reversed(symbol.lstrip("?").partition("@@")[0].split("@")))[:120]
-    parts, rest = [], re.sub(r"^_Z\D*", "", symbol)
-    while length := re.match(r"\d+", rest):
-        end = length.end() + int(length[0])
-        parts.append(rest[length.end() : end])
-        rest = rest[end:]
-    return "::".join(parts) if symbol.startswith("_Z") and parts else symbol

@@ -6,10 +6,12 @@ from collections.abc import Iterator, Mapping
 
 from lora_env import finding_ids
 from lora_env.findings import Finding, Severity
+from lora_env.imports.links import BrokenLink
 from lora_env.imports.walk import MissingImport, Need, WalkResult
 from lora_env.matrix.catalog import Catalog
 from lora_env.target import Target
 from lora_env.text import counted
+from lora_env.values import replace
 
 _SEVERITIES: dict[Need, Severity] = {Need.NEEDED: "error", Need.GUESSED: "note", Need.OPTIONAL: "warning"}
 _MOST_NAMED = 4
@@ -17,6 +19,8 @@ _MOST_NAMED = 4
 
 def finding_for(fault: MissingImport, target: Target, catalog: Catalog) -> Finding:
     """Return the finding for a missing import. It is an error only if the trainer needs that import."""
+    if isinstance(fault, BrokenLink):
+        return _link_finding(fault)
     what = f"{fault.name} from {fault.module}" if fault.name else fault.module
     who = fault.place if fault.caller.is_trainers else f"{fault.caller} ({fault.place})"
     provider = fault.provider.name if fault.provider else catalog.provider_of(fault.module)
@@ -39,6 +43,19 @@ def finding_for(fault: MissingImport, target: Target, catalog: Catalog) -> Findi
     unneeded = ". The trainer does not import it as it starts" if fault.need == Need.OPTIONAL else ""
     unneeded = "" if fault.caller.is_trainers else unneeded
     return Finding(finding_id, severity, packages, f"{who} imports {what}, {problem}{unneeded}", fix)
+
+
+def _link_finding(link: BrokenLink) -> Finding:
+    name = link.caller.name
+    finding = link.fault.finding(name, link.caller.version, link.place)
+    if link.need == Need.NEEDED:
+        return replace(finding, message=f"{finding.message}, so importing {name} fails")
+    outcome = (
+        f"Importing {name} fails, but the trainer does not import it as it starts"
+        if link.stops_import
+        else f"Importing {name} does not seem to need that file, but what uses it will not work"
+    )
+    return replace(finding, severity="warning", message=f"{finding.message}. {outcome}")
 
 
 def findings_of(walk: WalkResult, target: Target, catalog: Catalog) -> Iterator[Finding]:

@@ -37,6 +37,7 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     run: bool = False
     """Also take real steps of training in the environment's Python."""
     step_seconds: float = 300
+    import_check: bool = True
 
     @property
     def checks_an_environment(self) -> bool:
@@ -68,12 +69,18 @@ def check(request: CheckRequest, listener: CheckListener) -> CheckOutcome:
     environment = None
     if request.package_list:
         text, name = _read_package_list(request.package_list)
-        path, verdict = None, examine_package_list(workspace, text, name, request.target, lock)
+        path = None
+        verdict = examine_package_list(
+            workspace, text, name, request.target, lock, import_check=request.import_check
+        )
     elif lock and not request.venv:
         path, verdict = request.lockfile, examine_lock(workspace, lock, request.target)
     else:
         environment = _find_environment(workspace, request)
-        path, verdict = environment.root, examine_environment(workspace, environment, request.target, lock)
+        path = environment.root
+        verdict = examine_environment(
+            workspace, environment, request.target, lock, import_check=request.import_check
+        )
     if lock and (environment or request.package_list):
         differences = differences_from_lock(lock, verdict.inventory, environment, workspace.matrix)
         verdict = verdict.with_findings(*differences)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 from packaging.requirements import Requirement
 from packaging.version import Version
@@ -26,7 +26,12 @@ class Diagnosis:
     """
 
     def __init__(
-        self, environment: Environment, inventory: Inventory, installed_judge: Judge, errors: list[Finding]
+        self,
+        environment: Environment,
+        inventory: Inventory,
+        installed_judge: Judge,
+        errors: list[Finding],
+        with_bad_imports: Sequence[str] = (),
     ) -> None:
         self.installed = environment.installed
         self.versions = inventory.versions
@@ -42,6 +47,7 @@ class Diagnosis:
         self._in_version_conflict = [
             name for error in errors if error in version_errors for name in error.packages
         ]
+        self._with_bad_imports = with_bad_imports
         # A library outside the environment that hides torch's own is not cured by any package.
         self._file_errors = [
             error
@@ -111,7 +117,7 @@ class Diagnosis:
             for name in (*self._in_version_conflict, *damaged, *stack)
             if name in self.versions and name not in left_out
         ]
-        return list(dict.fromkeys([*([TORCH] if torch else []), *names]))
+        return list(dict.fromkeys([*([TORCH] if torch else []), *names, *self._with_bad_imports]))
 
     def _has_no_known_cure(self, error: Finding) -> bool:
         """Return whether a package fails to link with torch, and the matrix knows no build that does."""

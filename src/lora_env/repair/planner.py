@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
@@ -15,13 +16,14 @@ from lora_env.environment.venvs import Installed
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
 from lora_env.input_options import InputOptions
-from lora_env.lockfile.model import LockedPackage
+from lora_env.lockfile.model import Hold, LockedPackage
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.project.inputs import Inputs
 from lora_env.project.lines import Line
 from lora_env.project.requirements import RequirementList
 from lora_env.repair.diagnosis import Diagnosis
+from lora_env.repair.import_holds import ImportHolds
 from lora_env.resolve.locker import Locker
 from lora_env.resolve.root_requirements import RootRequirement, merge
 from lora_env.resolve.solver.candidates import Finder
@@ -58,10 +60,16 @@ class Planner:
         errors: list[Finding],
         locker: Locker,
         announce: Callable[[str], None],
+        imports: ImportHolds | None = None,
     ) -> None:
-        self._diagnosis = Diagnosis(environment, inventory, installed_judge, errors)
+        errors = [error for error in errors if not (imports and error in imports.findings)]
+        self._diagnosis = Diagnosis(
+            environment, inventory, installed_judge, errors, imports.packages if imports else ()
+        )
+        self._imports = imports
         self._locker = locker
         self._announce = announce
+        self._first_failure: Sequence[Finding] = ()
 
     def plan(self) -> Repair:
         """Return the first repair that resolves, or refuse if none does.
@@ -69,21 +77,28 @@ class Planner:
         Attempts go from the mildest to the most drastic. A requirement of another installed package is
         broken before another torch is tried, and a package is given up only if no torch works with it.
         """
-        first_failure = None
         unavailable = self._diagnosis.unavailable_packages()
         for dropped in [set[str](), *([unavailable] if unavailable else [])]:
             roots = [name for name in self._diagnosis.packages_to_resolve() if name not in dropped]
             for candidate in self._torch_candidates(roots)[:_MOST_TORCH_BUILDS]:
                 for respect_others in (True, False):
-                    finder = self._finder(roots, candidate, respect_others=respect_others)
-                    outcome = solve(finder, self._locker.reader, {})
-                    if isinstance(outcome, Solution):
-                        return self._repair_from(outcome, dropped)
-                    first_failure = first_failure or outcome
+                    solve_with = partial(self._solve, roots, candidate, respect_others)
+                    if solution := self._imports.mended(solve_with) if self._imports else solve_with(()):
+                        return self._repair_from(solution, dropped)
         message = f"no known-good stack holds these packages on this target: {self._diagnosis.judge.target}"
         fix = "Remove the package at fault, or make a new venv with `lora-env lock` and `lora-env sync`."
-        reasons = first_failure.findings if first_failure else ()
-        raise Refusal([*reasons, Finding(finding_ids.NO_FIX, "error", (), message, fix)])
+        raise Refusal([*self._first_failure, Finding(finding_ids.NO_FIX, "error", (), message, fix)])
+
+    def _solve(
+        self, roots: list[str], candidate: TorchCandidate | None, respect_others: bool, holds: Sequence[Hold]
+    ) -> Solution | None:
+        outcome = solve(
+            self._finder(roots, candidate, holds, respect_others=respect_others), self._locker.reader, {}
+        )
+        if isinstance(outcome, Solution):
+            return outcome
+        self._first_failure = self._first_failure or outcome.findings
+        return None
 
     def _torch_candidates(self, roots: list[str]) -> Sequence[TorchCandidate | None]:
         """Return the builds of torch to try, the smallest change first, or [None] if there is no torch."""
@@ -113,7 +128,14 @@ class Planner:
             candidates.insert(0, current)
         return sorted(candidates, key=size_of_change)
 
-    def _finder(self, roots: list[str], candidate: TorchCandidate | None, *, respect_others: bool) -> Finder:
+    def _finder(
+        self,
+        roots: list[str],
+        candidate: TorchCandidate | None,
+        holds: Sequence[Hold],
+        *,
+        respect_others: bool,
+    ) -> Finder:
         """Set up the resolver's search for one build of torch.
 
         With `respect_others`, the requirements of the user's other packages become constraints.
@@ -122,6 +144,8 @@ class Planner:
         requirement_list = RequirementList(Path.cwd())
         for name in roots:
             requirement_list.add(name, "the environment")
+        for hold in holds:
+            requirement_list.add(f"{hold.package}{hold.bound}", f"since {hold.reason}")
         constraints = [
             Line(
                 text=f"{requirement.name}{requirement.specifier}",

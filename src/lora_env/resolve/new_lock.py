@@ -12,7 +12,7 @@ from lora_env.matrix.judge import TORCH
 from lora_env.resolve.fetch.modules import ModuleReader
 from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.holds.carrying import one_per_package, standing_holds, still_true
-from lora_env.resolve.holds.reading import ImportReader
+from lora_env.resolve.holds.linking import LinkingReader
 from lora_env.resolve.holds.repair import Held, ImportRepair, with_holds
 from lora_env.resolve.preferences import preferences
 from lora_env.resolve.problem import TargetProblem
@@ -42,7 +42,7 @@ class NewLock(Struct, frozen=True):
         if errors := errors_in(judge.findings(held.resolution.solution.builds, whole=True)):
             raise refusal(ranking, errors)
         if trainer_code:
-            reader = ImportReader(self.modules, judge.target, trainer_code())
+            reader = LinkingReader(self.modules, judge.target, trainer_code(), has_every_package=True)
             held = ImportRepair(problem, self._resolve_or_refuse, reader, self.announce).run(held)
 
         resolution, lock = held.resolution, self._lock_of(problem, held)

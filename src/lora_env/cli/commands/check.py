@@ -34,6 +34,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         fix=arguments.fix,
         run=arguments.run,
         step_seconds=arguments.timeout,
+        import_check=not arguments.no_import_check,
     )
     outcome = check(request, _Printer(report, assume_yes=arguments.yes))
     report.data["packages"] = _versions(outcome.verdict)
@@ -62,6 +63,9 @@ class _Printer(ReportingListener, CheckListener):
         for name, entry in matrix.catalog.packages.items():
             if name in versions and (entry.reader or entry.column):
                 self.report.say(f"  {name} {versions[name]}")
+        if verdict.imports:
+            self.report.say(f"Imports: {verdict.imports.evidence}")
+            self.report.data["imports"] = verdict.imports.evidence
         stack = verdict.judge(matrix).stack(versions.get(TORCH))
         self.report.data.update(
             stack=stack.id if stack else None, backend=verdict.target.backend, packages=_versions(verdict)

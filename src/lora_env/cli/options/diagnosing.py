@@ -43,6 +43,9 @@ def check(parser: argparse.ArgumentParser) -> None:
         "--fix", action="store_true", help="show the smallest repair, and apply it if you agree"
     )
     parser.add_argument("-y", "--yes", action="store_true", help="apply the repair without asking")
+    parser.add_argument(
+        "--no-import-check", action="store_true", help="do not read the packages' imports for missing names"
+    )
     common.network(parser)
     common.matrix_and_json(parser)
 

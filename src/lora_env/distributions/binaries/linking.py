@@ -112,6 +112,10 @@ class Binary(Struct, frozen=True, dict=True):
             return [symbol for library in torch_libraries for symbol in self._pe_imports.get(library, ())]
         return [name for name, defined in self._elf_symbols if not defined]
 
+    def own_torch_symbols(self) -> list[str]:
+        """Return the symbols in torch's namespaces that an ELF file itself defines."""
+        return [] if self._is_pe else [name for name, defined in self._elf_symbols if defined]
+
     def defines(self, symbol: str) -> bool:
         """Return whether this is an ELF file that itself defines one of torch's symbols."""
         return not self._is_pe and (symbol, True) in self._elf_symbols

@@ -22,6 +22,7 @@ from lora_env.resolve.locker import Locker
 from lora_env.target import TargetSpec
 
 if TYPE_CHECKING:
+    from lora_env.repair.import_holds import ImportHolds
     from lora_env.repair.planner import Repair
 
 
@@ -52,11 +53,16 @@ def repair_environment(
     listener.planning_repair()
     errors, matrix = errors_in(before.findings), workspace.matrix
     runnable_python(environment)  # This refuses an environment that was made for another machine.
+    reads_imports = bool(before.imports and before.imports.walk)
+    examine = partial(examine_environment, workspace, given=given, import_check=reads_imports)
     open_sources = partial(workspace.open_sources, workspace.settings.index_url)
     try:
         with Locker(matrix, open_sources, listener.progress) as locker:
             judge = before.judge(matrix)
-            repair = Planner(environment, before.inventory, judge, errors, locker, listener.progress).plan()
+            holds = _import_holds(before, locker)
+            repair = Planner(
+                environment, before.inventory, judge, errors, locker, listener.progress, holds
+            ).plan()
             if not (repair.install or repair.remove):
                 message = "no change of packages that the matrix knows of would mend this"
                 fix = "Follow the advice under each fault."
@@ -66,7 +72,7 @@ def repair_environment(
                 return before.with_findings(Finding(finding_ids.NOT_APPLIED, "note", (), message, fix))
 
             def verify(changed: Environment, scratch: Path) -> None:
-                if left := _errors_after(repair, workspace, changed, given, scratch, listener):
+                if left := _errors_after(repair, workspace, changed, examine(changed), scratch, listener):
                     path = display_path(environment.root)
                     raise Refusal(left, [f"The repair did not work, so {path} is left as it was."])
 
@@ -75,19 +81,31 @@ def repair_environment(
         listener.notice(errors)
         raise
     listener.repaired(environment)
-    return examine_environment(workspace, Environment.at(environment.root), given)
+    return examine(Environment.at(environment.root))
+
+
+def _import_holds(before: Verdict, locker: Locker) -> ImportHolds | None:
+    """Return what keeps the needed imports working in a repair, if the imports were read."""
+    from lora_env.repair.import_holds import ImportHolds  # These load resolvelib too.
+    from lora_env.resolve.holds.linking import LinkingReader
+    from lora_env.resolve.holds.reading import LockImports
+
+    read = before.imports
+    if not (read and read.code and read.packages and read.walk):
+        return None
+    reader = LinkingReader(locker.modules, before.target, read.code)
+    return ImportHolds(reader, LockImports(read.packages, read.walk), read.findings)
 
 
 def _errors_after(
     repair: Repair,
     workspace: Workspace,
     changed: Environment,
-    given: TargetSpec,
+    after: Verdict,
     scratch: Path,
     listener: Listener,
 ) -> list[Finding]:
     """Return the errors that remain in the packages that the repair installed, import failures included."""
-    after = examine_environment(workspace, changed, given)
     errors = [
         error
         for error in errors_in(after.findings)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.installed import read_environment
@@ -17,11 +19,11 @@ from lora_env.lockfile.model import Lock
 from lora_env.machine.host import host_arch, host_os, host_python
 from lora_env.matrix.judge import TORCH, Judge, once_each
 from lora_env.matrix.load import Matrix
+from lora_env.operations.steps.imports_read import ImportsRead, not_read
 from lora_env.operations.workspace import Workspace
+from lora_env.resolve.request import NO_IMPORT_CHECK
 from lora_env.target import Target, TargetSpec
 from lora_env.values import Struct, replace
-
-_SEVERITIES = ("error", "warning", "note")
 
 
 class Verdict(Struct, frozen=True):
@@ -30,6 +32,7 @@ class Verdict(Struct, frozen=True):
     inventory: Inventory
     target: Target
     findings: list[Finding]
+    imports: ImportsRead | None = None
 
     def judge(self, matrix: Matrix) -> Judge:
         """Return a judge that believes the installed binaries over their version labels."""
@@ -40,7 +43,12 @@ class Verdict(Struct, frozen=True):
 
 
 def examine_environment(
-    workspace: Workspace, environment: Environment, given: TargetSpec, lock: Lock | None = None
+    workspace: Workspace,
+    environment: Environment,
+    given: TargetSpec,
+    lock: Lock | None = None,
+    *,
+    import_check: bool = True,
 ) -> Verdict:
     """Read an installed environment and judge it.
 
@@ -57,11 +65,30 @@ def examine_environment(
         .with_defaults(workspace.settings.target)
     )
     target, notes = _target_for(workspace, spec, inventory)
-    return Verdict(inventory, target, [*_faults(inventory, target, matrix, environment), *notes])
+    links, imports = LinkCheck(environment, matrix.catalog, target.os), ImportsRead(NO_IMPORT_CHECK)
+    if import_check and workspace.settings.import_check:
+        from lora_env.operations.steps.import_check import read_installed  # It loads the import reader.
+
+        imports = read_installed(workspace, environment, target, links, lock)
+    # The stack's packages exist for their binaries. Of any other, only its code shows that one is needed.
+    explained = {finding.packages[0] for finding in imports.findings if TORCH in finding.packages[1:]}
+    unlinked = [
+        finding if matrix.governs(finding.packages[0]) else replace(finding, severity="warning")
+        for finding in links.findings()
+        if matrix.governs(finding.packages[0]) or finding.packages[0] not in explained
+    ]
+    findings = imports.joined_with(_faults(inventory, target, matrix, environment, unlinked))
+    return Verdict(inventory, target, [*findings, *notes], imports)
 
 
 def examine_package_list(
-    workspace: Workspace, text: str, name: str, given: TargetSpec, lock: Lock | None = None
+    workspace: Workspace,
+    text: str,
+    name: str,
+    given: TargetSpec,
+    lock: Lock | None = None,
+    *,
+    import_check: bool = True,
 ) -> Verdict:
     """Judge the output of `pip freeze` or the like. `name` says where the text came from, for messages."""
     matrix = workspace.matrix
@@ -78,7 +105,15 @@ def examine_package_list(
         message = "the list has no torch, so nothing was checked against it"
         fix = "If the list was cut short, paste all of it."
         notes.append(Finding(finding_ids.NO_TORCH, "note", (), message, fix))
-    return Verdict(inventory, target, [*_faults(inventory, target, matrix, None), *notes])
+    imports = ImportsRead(NO_IMPORT_CHECK)
+    if import_check and workspace.settings.import_check and workspace.options.offline:
+        imports = not_read("--offline was given", "Run this again without it.")
+    elif import_check and workspace.settings.import_check:
+        from lora_env.operations.steps.list_imports import read_listed  # It loads httpx.
+
+        imports = read_listed(workspace, inventory.versions, target, lock)
+    findings = imports.joined_with(_faults(inventory, target, matrix, None))
+    return Verdict(inventory, target, [*findings, *notes], imports)
 
 
 def examine_lock(workspace: Workspace, lock: Lock, given: TargetSpec) -> Verdict:
@@ -139,9 +174,13 @@ def _judge(inventory: Inventory, target: Target, matrix: Matrix) -> Judge:
 
 
 def _faults(
-    inventory: Inventory, target: Target, matrix: Matrix, environment: Environment | None
+    inventory: Inventory,
+    target: Target,
+    matrix: Matrix,
+    environment: Environment | None,
+    unlinked: Sequence[Finding] = (),
 ) -> list[Finding]:
-    """Return all that is wrong, errors first. An installed environment's files are examined too."""
+    """Return all that is wrong, apart from the imports. An installed environment's files are examined too."""
     judge = _judge(inventory, target, matrix)
     certain = judge.findings(inventory.versions)
     # A package that is installed evidently has a build for this Python, whatever the matrix lists.
@@ -157,8 +196,8 @@ def _faults(
         findings += duplicates(environment, matrix.catalog)
         findings += overwritten(environment, matrix.catalog, target)
         findings += shadowing(environment, matrix.catalog, target.os)
-        findings += LinkCheck(environment, matrix.catalog, target.os).findings()
+        findings += unlinked
         reported = {frozenset(finding.packages) for finding in findings}
         unmet = unmet_bounds(environment, matrix.catalog, target)
         findings += [finding for finding in unmet if frozenset(finding.packages) not in reported]
-    return sorted(once_each(findings), key=lambda finding: _SEVERITIES.index(finding.severity))
+    return once_each(findings)

@@ -9,6 +9,7 @@ from packaging.version import Version
 
 from lora_env.errors import OutsideError
 from lora_env.imports.distributions import Distribution
+from lora_env.imports.links import BrokenLink
 from lora_env.imports.search_path import SearchPath
 from lora_env.imports.walk import MissingImport
 from lora_env.lockfile.model import Hold
@@ -37,6 +38,8 @@ class Moves(Struct, frozen=True):
         to find what the user could change.
         """
         fault, matrix = self.fault, self.reader.modules.fetcher.matrix
+        if isinstance(fault, BrokenLink) and not fault.stops_import:
+            return
         if fault.provider is None:
             provider = matrix.catalog.provider_of(fault.module)
             if provider and provider not in self.solution.chosen:
@@ -58,8 +61,8 @@ class Moves(Struct, frozen=True):
 
     def _nearest(self, name: str, test: Callable[[Distribution], bool], despite_pins: bool) -> Hold | None:
         """Return the hold at the nearest release of a package that passes, trying newer ones first."""
-        current, finder = self.solution.chosen[name], self.solution.provider.finder
-        if current.direct or current.version is None:
+        current, finder = self.solution.chosen.get(name), self.solution.provider.finder
+        if current is None or current.direct or current.version is None:
             return None
         if despite_pins:
             finder = replace(finder, asked={key: value for key, value in finder.asked.items() if key != name})
@@ -75,6 +78,9 @@ class Moves(Struct, frozen=True):
         older = sorted((version for version in releases if version < now), reverse=True)
         for operator, versions in ((">=", newer), ("<=", older)):
             likely = self._of_callers_day([releases[version] for version in versions])
+            # Each torch costs a large download, and one that came after an extension hardly suits it better.
+            if name == TORCH and isinstance(self.fault, BrokenLink) and operator == ">=" and likely is None:
+                continue
             if found := nearest_passing(versions, partial(self._passes, test, releases), likely):
                 fault, reason = self.fault, self.fault.reason
                 if name == fault.caller.name:
@@ -105,6 +111,9 @@ class Moves(Struct, frozen=True):
 
     def _has_it(self, provider: Distribution) -> bool:
         """Return whether a release of the provider has the module, and does not certainly lack the name."""
+        if isinstance(self.fault, BrokenLink):
+            walk = self.reader.walk(replace(self.imports.packages, distributions=self._with(provider))).walk
+            return all(fault.key != self.fault.key for fault in walk.missing)
         path = SearchPath(self._with(provider))
         module = path.find(self.fault.module)
         if module is None or not self.fault.name:

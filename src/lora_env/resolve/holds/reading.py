@@ -5,10 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from functools import partial
 
+from packaging.version import Version
+
 from lora_env.errors import OutsideError
 from lora_env.imports.distributions import Distribution, source_folders
 from lora_env.imports.roots import TrainerCode
 from lora_env.imports.walk import Packages, WalkResult, walk_imports
+from lora_env.index.pages import File
 from lora_env.matrix.flavours import public
 from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import newer_glibc_ranks, tag_ranks
@@ -69,6 +72,13 @@ class ImportReader(Struct, frozen=True):
                 unread: Mapping[str, str] = {**packages.unread, error.distribution.name: _NOT_FETCHED}
                 packages = replace(packages, distributions=others, unread=unread)
 
+    def pypi_wheel(self, name: str, version: Version) -> File | None:
+        """Return PyPI's wheel of a release for the target, if it has one."""
+        platform, python = self.target.platform, self.target.python
+        releases = (r for r in self.modules.fetcher.releases(PYPI, name) if r.version == public(version))
+        ranks = (tag_ranks(platform, python), newer_glibc_ranks(platform, python))
+        return next((wheel for r in releases for tags in ranks for wheel in r.wheels_for(tags)), None)
+
     def distributions_of(self, candidate: Candidate) -> list[Distribution]:
         """Return the places that hold a candidate's modules: none, one file, or a local project's folders.
 
@@ -83,13 +93,7 @@ class ImportReader(Struct, frozen=True):
             return [self.modules.of_git(direct.package)]
         source, file = candidate.source, direct.file if direct else candidate.file
         if file and source != PYPI and ":" not in source:
-            platform, python = self.target.platform, self.target.python
-            releases = (r for r in self.modules.fetcher.releases(PYPI, name) if r.version == version)
-            ranks = (tag_ranks(platform, python), newer_glibc_ranks(platform, python))
-            source, file = (
-                PYPI,
-                next((w for r in releases for tags in ranks for w in r.wheels_for(tags)), None),
-            )
+            source, file = PYPI, self.pypi_wheel(name, version)
         if file is None:
             return []
         return [

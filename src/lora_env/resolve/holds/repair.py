@@ -9,6 +9,7 @@ from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from lora_env.imports.findings import finding_for
+from lora_env.imports.links import BrokenLink
 from lora_env.imports.walk import MissingImport, Need
 from lora_env.lockfile.model import Hold
 from lora_env.matrix.judge import TORCH
@@ -115,7 +116,7 @@ class ImportRepair:
     def _ways_out(self, held: Held, fault: MissingImport, *, of_stack: bool) -> Iterator[Held]:
         """Yield the resolution under each hold that can be met and that mends the fault."""
         assert held.imports
-        if fault.provider:
+        if fault.provider and not (isinstance(fault, BrokenLink) and not fault.stops_import):
             self._announce(f"{fault.reason}, which {fault.provider} lacks. Looking at other releases")
         for hold in Moves(self._reader, held.resolution.solution, held.imports, fault).holds(
             of_stack=of_stack
