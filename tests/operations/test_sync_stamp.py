@@ -47,6 +47,18 @@ def test_the_quick_answer_is_the_long_one(stamped):
     assert [sync(stamped, "--reinstall")[1] for _ in range(2)] == [False, False]
 
 
+def test_a_change_of_the_trainers_code_is_proven_and_a_failed_proof_leaves_no_stamp(project, index):
+    index.wheel("a", "1.0")
+    project.write("lora-env.toml", 'start = [["python", "train.py"]]\n')
+    project.write("train.py", "import library.util\n")
+    project.write("library/util.py", "import a\n")
+    lock(project, "a\n")
+    ok(project.sync())
+    assert sync(project)[1] is True
+    project.write("library/util.py", "from a import gone\n")
+    assert [sync(project)[0].code for _ in range(2)] == [1, 1]
+
+
 def test_every_change_is_noticed(stamped, index):
     def append(path):
         path.write_bytes(path.read_bytes() + b"\n# more\n")
