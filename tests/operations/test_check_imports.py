@@ -111,6 +111,31 @@ def test_fix_holds_the_provider_at_the_nearest_release_that_has_the_name(project
     assert (result.code, project.installed) == (0, {"embed": "2.0", "hub": "1.2"})
 
 
+def test_a_module_of_no_known_package_does_not_lead_to_fix(project, venv):
+    venv.add("embed", "2.0", files=EMBED)
+    result = project.run("check", *CPU)
+    assert result.code == 1 and "missing-module" in result.out and "--fix" not in result.out
+
+
+@on_linux
+def test_an_import_that_nothing_mends_leaves_the_other_repairs(project, pypi):
+    pypi.wheel("hub", "1.5")
+    pypi.wheel("embed", "2.0", ["hub"], files=EMBED)
+    install(project, "embed", "hub", "torch==2.5.1", "torchvision==0.21.0", "numpy==1.26.4", "setuptools")
+    result = check(project, "--gpu", "a100", "--fix", "--yes")
+    assert project.installed["torchvision"] == "0.20.1"
+    assert [fault for fault in faults(result) if fault[0] == "error"] == [("error", "embed", "hub")]
+
+
+@on_linux
+def test_fix_adds_the_package_that_the_matrix_names(project, index):
+    index.wheel("packaging", "24.0")
+    index.wheel("embed", "2.0", files={"embed/__init__.py": "import packaging"})
+    install(project, "embed")
+    assert check(project, "--gpu", "cpu", "--fix", "--yes").code == 0
+    assert project.installed == {"embed": "2.0", "packaging": "24.0"}
+
+
 def codec_files(code, symbol):
     return {"codec/__init__.py": code, "codec/_C.abi3.so": elf(["libtorch_cpu.so"], [symbol])}
 

@@ -85,6 +85,9 @@ class Planner:
                     solve_with = partial(self._solve, roots, candidate, respect_others)
                     if solution := self._imports.mended(solve_with) if self._imports else solve_with(()):
                         return self._repair_from(solution, dropped)
+        if self._imports and self._imports.packages:
+            self._imports = None  # An import that no release mends must not prevent the other repairs.
+            return self.plan()
         message = f"no known-good stack holds these packages on this target: {self._diagnosis.judge.target}"
         fix = "Remove the package at fault, or make a new venv with `lora-env lock` and `lora-env sync`."
         raise Refusal([*self._first_failure, Finding(finding_ids.NO_FIX, "error", (), message, fix)])
