@@ -89,3 +89,12 @@ def test_gpus_tells_where_support_begins_and_ends(project):
     assert "RX 7900 XTX" in out
     assert "RX 9070" not in out
     assert "RTX" not in out
+
+
+def test_the_driver_is_the_greater_of_the_stacks_and_the_cards(project):
+    listed = project.run("matrix", "list", "torch==2.8.0", "--gpu", "5090", "--os", "windows").out
+    assert "570+" in listed
+    assert "525+" not in listed
+    shown = project.run("matrix", "show", "2.8.0+cu128", "--gpu", "5060", "--os", "windows").out
+    assert "NVIDIA 570.158.01 or later" in shown
+    assert "HIP SDK 6.4" in project.run("matrix", "list", "--gpu", "8060s", "--backend", "zluda").out

@@ -422,3 +422,23 @@ def test_this_machine() -> None:
     machine = detect(TABLE)
     assert machine.os in OSES
     assert machine.python == ".".join(platform.python_version_tuple()[:2])
+
+
+def test_wsl_says_that_a_radeon_may_be_hidden(pc: Fake) -> None:
+    pc.write("dev/dxg")
+    (note,) = detect(TABLE, pc).findings
+    assert (note.id, note.severity, "librocdxg" in note.message) == ("no-gpu", "note", True)
+
+
+def test_rocminfo_is_told_to_look_behind_wsl(tmp_path: Path) -> None:
+    code = f"assert os.environ['HSA_ENABLE_DXG_DETECTION'] == '1'\nprint({ROCMINFO!r})"
+    system = with_program(tmp_path, "rocminfo", code)
+    (system.root / "dev").mkdir()
+    (system.root / "dev/dxg").touch()
+    assert usable(system) == ["RX 7900 XTX"]
+
+
+def test_a_name_that_two_architectures_share_is_kept(pc: Fake) -> None:
+    pc.add_kfd_node(1, 110503, 0x1902)
+    pc.write("sys/class/drm/renderD128/device/product_name", "AMD Radeon 840M Graphics")
+    assert detect(TABLE, pc).gpus[0].gpu == Gpu("Radeon 840M", "amd", "gfx1153")

@@ -11,6 +11,7 @@ from lora_env.files import shipped
 from lora_env.matrix.gpus import GpuTable, load_gpus
 from lora_env.tables import Table
 from lora_env.target import Gpu
+from support.card_names import CASUAL_NAMES, RARE_NAMES
 
 TABLE = load_gpus([shipped("matrices")])
 
@@ -108,6 +109,8 @@ def test_no_shipped_card_replaces_another() -> None:
         *("RTX 4095", "GTX 4090", "RX 4090", "AMD RTX 4090", "RTX 4090 Ti", "A10 0", "GTX 580", "Tesla M4"),
         *("RX 6800 Mobile", "AMD Radeon(TM) Graphics", "Intel(R) Arc(TM) Graphics", "Quadro 6000"),
         *("RX 6750 GRE", "", "nvidia", "rtx", "80GB", "sm_8", "sm_890", "gfx11", "cpu", "显卡 4090"),
+        *("12.8", "4090s", "MSI RTX 4090 Ti Gaming X", "Radeon RX 6800 laptop 12GB", "Ryzen 5 5600"),
+        *("Samsung M.2 SSD", "Quadro M4000M", "RTX 4090 " * 50),
     ],
 )
 def test_nothing_is_guessed(text: str) -> None:
@@ -124,7 +127,30 @@ def test_a_name_shared_by_architectures_lists_them() -> None:
     for candidate in ("Quadro RTX 6000 (sm_75)", "RTX 6000 Ada (sm_89)", "RTX PRO 6000 Blackwell (sm_120)"):
         assert candidate in message
     assert "GTX TITAN X (sm_52)" in refusal("titan x")
-    assert "Radeon 840M (gfx1152)" in refusal("840m")
+    assert "Radeon 840M (gfx1152), Radeon 840M (gfx1153)" in refusal("Radeon 840M")
+    for text in ("840m", "AMD Radeon 820M", "Radeon 610M", "PNY RTX 6000 card", "RTX 3090 and RTX 4090"):
+        assert "could be more than one GPU" in refusal(text)
+
+
+@pytest.mark.parametrize(("name", "spellings"), CASUAL_NAMES.items())
+def test_shorthand_counts_and_shops_titles(name, spellings):
+    assert {text: TABLE.find(text).name for text in spellings} == dict.fromkeys(spellings, name)
+
+
+@pytest.mark.parametrize(("arch", "names"), RARE_NAMES.items())
+def test_the_names_in_the_vendors_lists(arch, names):
+    assert {name: TABLE.find(name).arch for name in names} == dict.fromkeys(names, arch)
+
+
+def test_late_cards_need_later_drivers_than_their_architecture():
+    names = ("5090", "5060", "RTX 5050 Laptop GPU", "RTX 5090 D v2", "gb10")
+    drivers = [TABLE.min_driver(TABLE.find(name)) for name in names]
+    assert drivers == ["570", "570.158.01", "570.172.08", "580.82.07", "580"]
+
+
+def test_a_shared_name_is_told_apart_by_its_pci_id():
+    assert [TABLE.by_pci_id("amd", device).arch for device in (0x1114, 0x1902)] == ["gfx1152", "gfx1153"]
+    assert TABLE.argument_for(Gpu("Radeon 840M", "amd", "gfx1152")) == "gfx1152"
 
 
 def test_facts_hold_for_a_card_and_for_its_bare_architecture() -> None:

@@ -10,6 +10,7 @@ from lora_env.files import display_path
 from lora_env.lockfile.model import Lock, LockedPackage
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge
+from lora_env.matrix.prerequisites import prerequisites
 from lora_env.matrix.stacks import EVIDENCE
 from lora_env.operations.steps.locking import SavedLock
 from lora_env.project.python_version import PYTHON_VERSION_FILE
@@ -119,14 +120,6 @@ def _evidence(lock: Lock, judge: Judge) -> str:
 
 def _driver(lock: Lock, judge: Judge) -> str:
     """Return the driver that the lock needs, or an empty string if the matrix asks for none."""
-    matrix, target, torch = judge.matrix, lock.target, lock.builds[TORCH]
-    if lock.zluda:
-        return f"AMD's, with HIP SDK {' or '.join(matrix.zluda.sdks_for(lock.zluda.hip_sdks, target.gpus))}"
-    stack, flavour = judge.stack(torch), judge.flavour(TORCH, torch)
-    if not flavour:
-        return ""
-    for_runtime = stack.driver if stack else matrix.catalog.min_driver(flavour, target.os)
-    if not for_runtime:
-        return ""
-    needed = max([for_runtime, *filter(None, map(matrix.gpus.min_driver, target.gpus))])
-    return f"NVIDIA {needed} or later ({flavour.in_words})"
+    torch, hip_sdks = lock.builds[TORCH], lock.zluda.hip_sdks if lock.zluda else ()
+    flavour, stack = judge.flavour(TORCH, torch), judge.stack(torch)
+    return prerequisites(judge.matrix, lock.target, flavour, stack, hip_sdks).driver

@@ -21,6 +21,10 @@ from lora_env.machine.devices import (
     visible_devices,
 )
 from lora_env.machine.system import System
+from lora_env.values import replace
+
+WSL_VARIABLES = {"HSA_ENABLE_DXG_DETECTION": "1"}
+"""With these, ROCm 7.1 and later look for a GPU behind WSL's /dev/dxg."""
 
 
 def find_devices(system: System, adapters: Sequence[Device], findings: list[Finding]) -> list[Device]:
@@ -114,6 +118,8 @@ def _from_rocminfo(system: System, findings: list[Finding]) -> list[Device]:
     rocminfo = system.tool("rocminfo", system.root / "opt/rocm/bin")
     if not rocminfo:
         return []
+    if system.is_wsl:
+        system = replace(system, environ={**WSL_VARIABLES, **system.environ})
     # With these variables set, rocminfo would report the overriding architecture and renumber the cards.
     output = system.run(rocminfo, unset=("HSA_OVERRIDE_GFX_VERSION", "ROCR_VISIBLE_DEVICES"))
     agents = [parse_fields(text, ":") for text in re.split(r"(?m)^Agent [0-9]+", output.text)[1:]]
@@ -121,6 +127,8 @@ def _from_rocminfo(system: System, findings: list[Finding]) -> list[Device]:
         lines = [] if agents else re.sub(r"\x1b\[[0-9;]*m", "", output.text).splitlines()
         lines = [line for line in lines if not re.match("ROCk module .*is loaded|WSL environment", line)]
         fix = "Check that the amdgpu driver is loaded and that this user is in the render group."
+        if system.is_wsl:
+            fix = "Under WSL, ROCm needs AMD's Windows driver and librocdxg."
         findings.append(tool_failure("rocminfo", output.problem, lines, fix))
     gpus = [agent for agent in agents if agent.get("Device Type") == "GPU"]
     return [_from_agent(index, agent) for index, agent in enumerate(gpus)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.machine import amd, apple, intel, nvidia, windows
 from lora_env.machine.devices import Device, detection_failure
@@ -84,6 +85,12 @@ def detect(table: GpuTable, system: System | None = None) -> Machine:
             )
         else:
             findings.append(_unidentified(device))
+    if not gpus and not findings and system.is_wsl:
+        message = (
+            "no GPU was found, but under WSL a Radeon stays hidden until ROCm and librocdxg are installed"
+        )
+        fix = "If you have one, name it with --gpu."
+        findings.append(Finding(finding_ids.NO_GPU, "note", (), message, fix))
     return Machine(system.os, system.arch, host_python(), tuple(gpus), tuple(findings))
 
 
@@ -114,7 +121,9 @@ def _identify(device: Device, table: GpuTable) -> Gpu | None:
     arch = device.arch or (known[-1].arch if known else None)
     if arch is None:
         return None
-    names = [gpu.name for gpu in known if gpu.arch == arch and gpu.name != arch]
+    names = [
+        gpu.name for gpu in (*table.candidates(device.name), *known) if gpu.arch == arch and gpu.name != arch
+    ]
     return Gpu(names[0] if names else device.name or arch, device.vendor, arch)
 
 

@@ -47,6 +47,11 @@ class System(Struct):
     def exists(self, path: str) -> bool:
         return os.access(self.root / path, os.F_OK)
 
+    @property
+    def is_wsl(self) -> bool:
+        """Whether this is Linux under Windows, which passes GPUs on through /dev/dxg."""
+        return self.os == "linux" and self.exists("dev/dxg") and not self.exists("dev/kfd")
+
     def may_use(self, path: str) -> bool:
         """Return whether this user may read and write a device file."""
         return os.access(self.root / path, os.R_OK | os.W_OK)

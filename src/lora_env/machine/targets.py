@@ -34,6 +34,14 @@ class ResolvedTarget(Struct, frozen=True):
     findings: tuple[Finding, ...]
     python_is_projects: bool = False
     """This is true if the Python is the one in the project's `.python-version`."""
+    backend_is_default: bool = False
+    """This is true if the backend follows from the GPUs, and was not named."""
+    second_backend: str = ""
+    """The backend to take if the default one cannot serve the list."""
+
+    def on(self, backend: str, why: str) -> ResolvedTarget:
+        """Return the same target, settled on another backend."""
+        return replace(self, target=replace(self.target, backend=backend), why_backend=why, second_backend="")
 
     @property
     def as_written(self) -> Target:
@@ -79,13 +87,14 @@ def resolve_target(
         if name == backend or (not backend and gpus and entry.vendor == gpus[0].vendor)
     ]
     oses = {os for entry in possible for os in entry.os}
-    os = spec.os or (next(iter(oses)) if len(oses) == 1 else host_os())
+    only_os, _, only_arch = only_platform(gpus, matrix).partition("-")
+    os = spec.os or only_os or (next(iter(oses)) if len(oses) == 1 else host_os())
     if oses and os not in oses:
         raise UsageError(
             f"{backend or gpus[0].name} is not supported on {os}",
             f"Pass --os {' or --os '.join(sorted(oses))}.",
         )
-    arch = _target_arch(spec.arch, os, is_apple=oses == {"macos"})
+    arch = _target_arch(spec.arch or (only_arch if os == only_os else ""), os, is_apple=oses == {"macos"})
     is_here = (os, arch) == (host_os(), host_arch())
 
     findings: list[Finding] = []
@@ -110,8 +119,9 @@ def resolve_target(
             )
         elif not gpus:
             raise UsageError(f"no GPU is named for {os} {arch}", "Pass --gpu NAME, or --gpu cpu for none.")
-    if not backend:
-        backend, why = default_backend(gpus, os, arch, matrix)
+    backend_is_default, second = not backend, ""
+    if backend_is_default:
+        backend, second, why = default_backend(gpus, os, arch, matrix)
 
     driver = parse_driver(spec.driver) if backend == "cuda" or gpu_optional else None
     detected = None
@@ -132,7 +142,21 @@ def resolve_target(
         driver=driver or detected,
         zluda=_parse_zluda(spec.zluda),
     )
-    return ResolvedTarget(target, why, not spec.python, detected is not None, tuple(findings))
+    return ResolvedTarget(
+        target,
+        why,
+        not spec.python,
+        detected is not None,
+        tuple(findings),
+        backend_is_default=backend_is_default,
+        second_backend=second,
+    )
+
+
+def only_platform(gpus: tuple[Gpu, ...], matrix: Matrix) -> str:
+    """Return the one platform on which all of these GPUs exist, or an empty string if there is none such."""
+    platforms = {matrix.gpus.only_platform(gpu) or "" for gpu in gpus}
+    return platforms.pop() if len(platforms) == 1 else ""
 
 
 def _target_arch(requested: str, os: str, *, is_apple: bool) -> str:
@@ -151,10 +175,11 @@ def _target_arch(requested: str, os: str, *, is_apple: bool) -> str:
     return arch
 
 
-def default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) -> tuple[str, str]:
-    """Return the backend for these GPUs when none is named, and the reason for it.
+def default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) -> tuple[str, str, str]:
+    """Return the backend for these GPUs when none is named, the one to fall back on, and the reason.
 
     That is the vendor's first backend that has a stack with kernels for all of the GPUs, or else its first.
+    The GPU table can put another before it, and only then is there one to fall back on.
     """
     names = [
         name
@@ -169,10 +194,14 @@ def default_backend(gpus: tuple[Gpu, ...], os: str, arch: str, matrix: Matrix) -
             for stack in matrix.stacks_for(f"{os}-{arch}", name)
         )
     ]
+    second = ""
+    for name in serving[1:]:
+        if all(matrix.gpus.first_backend(gpu) == name for gpu in gpus):
+            second, serving = serving[0], [name, serving[0]]
     why = f"the default for the {gpus[0].name} on {os}"
     if len(serving) > 1:
         why += f"; --backend {serving[1]} is the other way"
-    return (serving or names)[0], why
+    return (serving or names)[0], second, why
 
 
 def parse_python(text: str) -> str:
@@ -204,6 +233,3 @@ def _parse_zluda(text: str) -> str | None:
         return zluda_version(text) if text else None
     except ValueError:
         raise UsageError(f"{text!r} is not a ZLUDA version", "Give one such as --zluda 3.9.5.") from None
-
-
-_driver, _python, _default_backend = parse_driver, parse_python, default_backend

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+from collections.abc import Iterable
 
 from packaging.version import Version
 
@@ -42,8 +43,21 @@ def wheel_name(text: str) -> str:
 
 
 def read_records(file: Table) -> list[Record]:
-    index = file.format(1).only("format", "index", "release").text("index")
+    index = file.format(1).only("format", "index", "release", "hashes").text("index")
+    recorded_hashes([file])  # This reports a mistake in them.
     return [read_record(index, row) for row in file.tables("release")]
+
+
+def recorded_hashes(files: Iterable[Table]) -> dict[str, str]:
+    """Return the sha256 of each file name in `[[hashes]]`, which is for an index that publishes none.
+
+    Such a file's requirements are still read from the index, but the file need not be downloaded to lock it.
+    """
+    hashes: dict[str, str] = {}
+    for row in (row for file in files for row in file.tables("hashes")):
+        row.only("source", "files").texts("source", required=True)
+        hashes |= {name: row.table("files").parsed(name, sha256) for name in row.table("files").data}
+    return hashes
 
 
 def read_record(index: str, row: Table) -> Record:

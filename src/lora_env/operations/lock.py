@@ -12,8 +12,9 @@ from lora_env.input_options import InputOptions
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
 from lora_env.machine.targets import ResolvedTarget
 from lora_env.operations.listener import Listener
+from lora_env.operations.steps.backends import job_for
 from lora_env.operations.steps.disk import disk_error
-from lora_env.operations.steps.locking import LockJob, SavedLock, resolve_jobs, save_lock
+from lora_env.operations.steps.locking import SavedLock, resolve_jobs, save_lock
 from lora_env.operations.steps.reading import InputReader
 from lora_env.operations.steps.targets import TargetOptions, requested_targets
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
@@ -59,10 +60,10 @@ def lock(request: LockRequest, listener: Listener) -> LockOutcome:
     targets = requested_targets(workspace, request.targets)
     results: list[SavedLock | TargetFailure] = [TargetFailure(error) for error in targets.errors]
 
-    jobs = []
+    jobs, read = [], partial(_read_inputs, workspace, folder, request, listener)
     for resolved in targets.resolved:
         try:
-            jobs.append(LockJob(resolved, _read_inputs(workspace, folder, request, resolved, listener)))
+            jobs.append(job_for(resolved, folder, workspace.matrix, read))
         except LoraEnvError as error:
             results.append(TargetFailure(error, resolved.target))
 
@@ -98,8 +99,8 @@ def _read_inputs(
     workspace: Workspace,
     folder: LockFolder,
     request: LockRequest,
-    resolved: ResolvedTarget,
     listener: Listener,
+    resolved: ResolvedTarget,
 ) -> Inputs:
     """Read the requirements for one target.
 

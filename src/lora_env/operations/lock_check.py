@@ -14,6 +14,7 @@ from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
 from lora_env.lockfile.model import Lock
 from lora_env.machine.targets import ResolvedTarget
 from lora_env.matrix.judge import Judge
+from lora_env.operations.steps.backends import with_locked_backend
 from lora_env.operations.steps.targets import TargetOptions, requested_targets, targets_in_settings
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
 from lora_env.resolve.staleness import inputs_of, staleness
@@ -66,7 +67,7 @@ def check_locks(request: LockCheckRequest) -> LockCheckOutcome:
 
         targets = requested_targets(workspace, request.targets)
         outcome.errors.extend(targets.errors)
-        for resolved in targets.resolved:
+        for resolved in (with_locked_backend(resolved, folder) for resolved in targets.resolved):
             folder.refuse_damaged(resolved.as_written)
             if nearest := folder.nearest(resolved.as_written, any_python=resolved.python_is_open):
                 lock = folder.locks[nearest]
@@ -101,7 +102,8 @@ def _missing_for_settings(workspace: Workspace, folder: LockFolder) -> Iterator[
     if "" not in pythons and not any(lock.target.python in pythons for lock in folder.locks.values()):
         message = f"{settings.origin} names Python {' or '.join(sorted(pythons))}, and no lock is for that"
         yield Finding(finding_ids.STALE_LOCK, "error", (), message, "Run `lora-env lock`.")
-    for resolved in map(workspace.resolve_target, targets_in_settings(settings)):
+    for spec in targets_in_settings(settings):
+        resolved = with_locked_backend(workspace.resolve_target(spec), folder)
         if not folder.nearest(resolved.as_written, any_python=resolved.python_is_open):
             yield _no_lock_for(resolved, folder, "Run `lora-env lock --all`.")
 

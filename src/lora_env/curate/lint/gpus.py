@@ -8,15 +8,19 @@ from lora_env.curate.lint.backtracking import SLOW_PATTERN_FIX, why_slow
 from lora_env.curate.lint.faults import Fault
 from lora_env.curate.lint.reading import Entry, ReviewedMatrix
 from lora_env.finding_ids import MATRIX_CONTRADICTION, MATRIX_DUPLICATE, MATRIX_SLOW_PATTERN
-from lora_env.matrix.gpus import name_key
+from lora_env.matrix.gpu_names import name_key
 
 
 def check_gpus(matrix: ReviewedMatrix) -> Iterator[Fault]:
-    """Yield the faults of the files in `gpus/`: slow noise patterns, duplicates and misleading aliases."""
+    """Yield the faults of the files in `gpus/`: slow patterns, duplicates and misleading aliases."""
     slow = [
-        file.place.fault(MATRIX_SLOW_PATTERN, "noise", f"holds {pattern!r}, which {reason}", SLOW_PATTERN_FIX)
+        file.place.fault(MATRIX_SLOW_PATTERN, key, f"holds {pattern!r}, which {reason}", SLOW_PATTERN_FIX)
         for file in matrix.files["gpus"]
-        for pattern in file.table.texts("noise")
+        for key, patterns in (
+            ("noise", file.table.texts("noise")),
+            ("shorthand", tuple(file.table.table("shorthand").data)),
+        )
+        for pattern in patterns
         if (reason := why_slow(pattern))
     ]
     yield from slow

@@ -16,6 +16,7 @@ from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import TORCH, Judge, driver_below
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.lookup import BuildLookup
+from lora_env.matrix.prerequisites import Prerequisites, prerequisites
 from lora_env.matrix.stacks import PYPI, Stack
 from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.ranking import Ranking
@@ -80,6 +81,13 @@ def zluda_release(judge: Judge, stack: Stack) -> str | None:
         return None
 
 
+def prerequisites_of(judge: Judge, stack: Stack) -> Prerequisites:
+    """Return what `lock` would say that the target needs for this stack. The stack must run there."""
+    is_zluda = judge.target.backend == ZLUDA
+    hip_sdks = locked_zluda(judge.matrix, judge.target, stack).hip_sdks if is_zluda else ()
+    return prerequisites(judge.matrix, judge.target, stack.flavour, stack, hip_sdks)
+
+
 class Answer:
     """The stacks that fit a target and a set of requirements, in the order in which `lock` tries them."""
 
@@ -102,14 +110,21 @@ class Answer:
     def stacks(self) -> list[Stack]:
         return [candidate.stack for candidate in self._ranking.fitting(self._candidates) if candidate.stack]
 
-    def with_driver(self, judge: Judge) -> list[Stack]:
-        """Return `stacks` for a judge whose target is the same, except that its driver is known.
+    @property
+    def why(self) -> str:
+        """The reason for `best` as `lock` words it, or an empty string if no newer torch fits."""
+        if all(stack.torch <= self.stacks[0].torch for stack in self.stacks):
+            return ""
+        return self._ranking.why(next(one for one in self._candidates if one.stack is self.stacks[0]))
+
+    def with_driver(self, judge: Judge) -> Answer:
+        """Return the answer for a judge whose target is the same, except that its driver is known.
 
         A driver affects only torch itself and the order, so the other packages are not judged again.
         """
-        ranking = Ranking(judge, self._asked)
-        candidates = _candidates_among(ranking, [stack for stack in self.stacks if runs(judge, stack)])
-        return [candidate.stack for candidate in ranking.in_order(candidates) if candidate.stack]
+        answer = Answer(judge, self._asked, self.stacks)
+        answer.stacks = [one.stack for one in answer._ranking.in_order(answer._candidates) if one.stack]
+        return answer
 
 
 def _candidates_among(ranking: Ranking, stacks: Sequence[Stack]) -> list[TorchCandidate]:

@@ -12,6 +12,7 @@ from lora_env.curate.query.answers import (
     GAPS,
     Answer,
     System,
+    prerequisites_of,
     requirements_for,
     runs,
     short_range,
@@ -21,6 +22,7 @@ from lora_env.curate.query.scope import Scope
 from lora_env.errors import UsageError
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
+from lora_env.matrix.prerequisites import Prerequisites
 from lora_env.matrix.rules import requirement
 from lora_env.matrix.stacks import Stack
 from lora_env.resolve.root_requirements import RootRequirement
@@ -73,6 +75,10 @@ class Listed(Struct, frozen=True):
     @property
     def pythons(self) -> list[str]:
         return [judge.target.python for judge in self.judges]
+
+    @property
+    def prerequisites(self) -> Prerequisites:
+        return prerequisites_of(self.judges[0], self.stack)
 
     def cell(self, column: str) -> str:
         """Return the working versions of a cell in a few characters, or an empty string if none works."""

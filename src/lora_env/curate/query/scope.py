@@ -42,9 +42,9 @@ class Scope(Struct, frozen=True, kw_only=True):
         return [self.python] if self.python else sorted(known, key=numbers)
 
     def cards(self, matrix: Matrix) -> dict[str, list[Gpu]]:
-        """Return the cards grouped by architecture, since the judge treats the cards of one alike."""
+        """Return the cards grouped by architecture. Those of one differ only in their oldest driver."""
         by_arch: dict[str, list[Gpu]] = {}
-        for gpu in self.gpus or matrix.gpus.cards:
+        for gpu in self.gpus or (*matrix.gpus.cards, *matrix.gpus.shared_names):
             by_arch.setdefault(gpu.arch, []).append(gpu)
         order = [backend.vendor for backend in matrix.catalog.backends.values()]
         return {

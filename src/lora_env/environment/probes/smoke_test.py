@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Mapping
@@ -16,7 +17,8 @@ from lora_env.environment.probes import in_venv
 from lora_env.environment.probes.import_test import try_imports
 from lora_env.findings import Finding
 from lora_env.matrix.catalog import Catalog
-from lora_env.matrix.judge import TORCH
+from lora_env.matrix.flavours import parse_flavour
+from lora_env.matrix.judge import TORCH, driver_below
 from lora_env.target import Target
 from lora_env.values import Struct
 
@@ -32,6 +34,12 @@ _STEPS = (
     ("dot-bf16", (TORCH,), "a bf16 dot product", finding_ids.RUN_FAILED),
     ("jax", ("jax",), "a jax operation", finding_ids.RUN_FAILED),
 )
+
+STEP_SECONDS = 300
+ZLUDA_STEP_SECONDS = 3600
+"""ZLUDA compiles each kernel at its first use, which has taken 30 minutes in all (vladmandic/sdnext#3785)."""
+# triton builds a helper with the system's C compiler. It finds none, or that lacks Python's headers.
+_NO_COMPILER = re.compile(r"Failed to find C compiler|Python\.h|Command '.*(cuda|hip|spirv)_utils")
 
 
 class Step(Struct, frozen=True):
@@ -51,20 +59,33 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
     versions: Mapping[str, Version]
     target: Target
     catalog: Catalog
-    seconds: float
-    """The time limit for each step."""
+    seconds: float | None
+    """The time limit for each step, if the user gave one."""
     gpu_is_here: bool
     """This is true if this machine has the target's GPU, so that torch should find it."""
     cpu_only: bool
     announce: Callable[[str], None]
     """This is called with a line of progress before each step."""
 
+    @property
+    def _limit(self) -> float:
+        return self.seconds or (ZLUDA_STEP_SECONDS if self._is_on_zluda else STEP_SECONDS)
+
+    @property
+    def _is_on_zluda(self) -> bool:
+        return self.target.backend == "zluda" and not self.cpu_only
+
     def run(self) -> tuple[list[Step], list[Finding]]:
         """Try the imports and then every step, and return the outcomes and the findings."""
+        if self._is_on_zluda:
+            self.announce(
+                "ZLUDA compiles each kernel at its first use, and again after a driver update. "
+                f"That can take half an hour; each step may take up to {self._limit:g} seconds."
+            )
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             self.announce("Trying imports")
             imports = try_imports(
-                self.python, self.versions, self.target.backend, self.catalog, Path(scratch), self.seconds
+                self.python, self.versions, self.target.backend, self.catalog, Path(scratch), self._limit
             )
             findings = list(imports.findings)
             broken = {
@@ -100,6 +121,8 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
                 continue
             self.announce(f"Trying {name}")
             step = Step(name, **self._run(key, scratch / f"{key}.json"))
+            if key == "triton" and step.status == "failed" and (lack := self._what_triton_lacks(step)):
+                step = Step(name, "not tried", "", lack)
             if step.status != "failed":
                 yield step, None
                 continue
@@ -109,6 +132,19 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
                 finding_id = finding_ids.GPU_UNSUPPORTED
             fix = "If `lora-env check` finds a fault, mend that first."
             yield step, Finding(finding_id, "error", packages, f"{name} failed: {step.detail}", fix)
+
+    def _what_triton_lacks(self, failed: Step) -> str:
+        """Return what the machine lacks for triton, if that is why it failed. Plain training needs neither.
+
+        Even beside a torch for CUDA 11, triton brings CUDA 12's assembler (pytorch/pytorch#119054).
+        """
+        if _NO_COMPILER.search(failed.detail):
+            return "triton's helper did not build: it needs a C compiler (gcc or clang) and Python's headers"
+        driver = self.target.driver
+        needed = self.catalog.min_driver(parse_flavour("cu12"), self.target.os)
+        if self.target.backend == "cuda" and driver and needed and driver_below(driver, needed):
+            return f"triton compiles for CUDA 12, which needs driver {needed}, not {driver}"
+        return ""
 
     def _run(self, key: str, output: Path) -> dict[str, str]:
         """Run one step in a child process, and return the fields of its `Step`."""
@@ -124,12 +160,15 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
                 env=environment,
                 stdin=subprocess.DEVNULL,
                 capture_output=True,
-                timeout=self.seconds,
+                timeout=self._limit,
                 check=False,
             )
+            how_it_ended = f"Python stopped with exit code {process.returncode}"
         except subprocess.TimeoutExpired:
-            return {"status": "failed", "detail": f"it did not finish in {self.seconds:g} seconds"}
-        if not output.exists():
-            return {"status": "failed", "detail": f"Python stopped with exit code {process.returncode}"}
-        outcome: dict[str, str] = json.loads(output.read_bytes())
+            how_it_ended = f"it did not finish in {self._limit:g} seconds"
+        # A step that has written its outcome is done, even if Python then hangs or crashes on its way out.
+        try:
+            outcome: dict[str, str] = json.loads(output.read_bytes())
+        except (OSError, ValueError):
+            return {"status": "failed", "detail": how_it_ended}
         return outcome

@@ -1,16 +1,20 @@
-"""Find and query AMD's HIP SDK for Windows, on which ZLUDA runs."""
+"""Find AMD's HIP SDK for Windows, on which ZLUDA runs, and ask HIP for its devices."""
 
 from __future__ import annotations
 
 import os
 import re
 import subprocess
+import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 from lora_env import finding_ids
 from lora_env.findings import Finding, Severity
+from lora_env.machine.system import System
 from lora_env.matrix.gpus import GpuTable
+
+_MASKS = ("HIP_VISIBLE_DEVICES", "CUDA_VISIBLE_DEVICES")
 
 
 def installed_sdks(default_folder: str) -> dict[str, Path]:
@@ -52,7 +56,21 @@ def first_discrete_device(sdk: Path, table: GpuTable) -> int | None:
 
 def discrete_index(hip_info: str, table: GpuTable) -> int | None:
     """Read the answer for `first_discrete_device` from the output of hipInfo.exe."""
-    gpus = [table.match(arch) for arch in re.findall(r"gcnArchName:\s*(gfx[0-9a-f]+)", hip_info)]
-    return (
-        next((index for index, gpu in enumerate(gpus) if gpu and not table.is_integrated(gpu)), None) or None
-    )
+    cards = discrete_devices(re.findall(r"gcnArchName:\s*(gfx[0-9a-f]+)", hip_info), table)
+    return cards[0] if cards and cards[0] else None
+
+
+def discrete_devices(architectures: Sequence[str], table: GpuTable) -> list[int]:
+    """Return the indexes of the discrete cards among HIP's devices."""
+    gpus = map(table.match, architectures)
+    return [index for index, gpu in enumerate(gpus) if gpu and not table.is_integrated(gpu)]
+
+
+def driver_devices(system: System) -> list[str]:
+    """Return the architectures of HIP's devices in its own order, or none if the driver cannot be asked.
+
+    Windows lists its adapters in another order. The driver's library is asked in a child process, since a
+    stuck driver blocks or crashes whatever loads it.
+    """
+    output = system.run(sys.executable, "-I", str(Path(__file__).with_name("hip_devices.py")), unset=_MASKS)
+    return re.findall(r"(?m)^device: (\w*)", output.text)

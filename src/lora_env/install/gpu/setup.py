@@ -6,8 +6,9 @@ from lora_env import finding_ids
 from lora_env.environment.venvs import Venv
 from lora_env.findings import Finding
 from lora_env.install.destination.startup import hook_files, installed_hook
-from lora_env.install.gpu import hip, zluda
+from lora_env.install.gpu import hip, rocm, zluda
 from lora_env.lockfile.model import Lock, LockedZluda
+from lora_env.machine.system import System
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.values import Struct, field
 
@@ -29,30 +30,36 @@ class GpuSetup(Struct, frozen=True):
         )
 
 
-def gpu_setup(lock: Lock, judge: Judge, *, gpu_is_here: bool) -> GpuSetup:
-    """Return the setup for the GPUs of the judge's target, which need not be those that the lock names.
-
-    A Radeon that torch has no kernels for can run those of a similar card, if HSA_OVERRIDE_GFX_VERSION
-    names that card's architecture.
-    """
+def gpu_setup(lock: Lock, judge: Judge, *, gpu_is_here: bool, system: System | None = None) -> GpuSetup:
+    """Return the setup for the GPUs of the judge's target, which need not be those that the lock names."""
     if lock.zluda:
         return _zluda_setup(lock.zluda, judge, gpu_is_here)
-    stack = judge.stack(lock.builds.get(TORCH))
-    gpus = judge.target.gpus if stack and judge.target.backend == "rocm" else ()
-    overrides = {judge.borrowed_kernels(gpu, stack.architectures) for gpu in gpus if stack}
+    flavour = judge.flavour(TORCH, lock.builds[TORCH]) if TORCH in lock.builds else None
+    if judge.target.backend != "rocm" or flavour is None:
+        return GpuSetup()
+    system = system or System()
+    environment, findings = _gfx_override(lock, judge)
+    for_wsl, warnings = rocm.under_wsl(system, flavour)
+    if gpu_is_here:
+        environment |= rocm.hiding_integrated_gpu(system, judge.matrix.gpus, judge.target.gpus)
+    return GpuSetup(hook_files(environment | for_wsl, None), findings=[*findings, *warnings])
+
+
+def _gfx_override(lock: Lock, judge: Judge) -> tuple[dict[str, str], list[Finding]]:
+    """Return the variable with which a Radeon that torch has no kernels for runs those of a similar card."""
+    stack = judge.stack(lock.builds[TORCH])
+    overrides = {judge.borrowed_kernels(gpu, stack.architectures) for gpu in judge.target.gpus if stack}
     if len(overrides) == 1 and (override := overrides.pop()):
         message = f"the venv sets HSA_OVERRIDE_GFX_VERSION={override} for the {judge.target.gpu_names}"
-        return GpuSetup(
-            hook_files({"HSA_OVERRIDE_GFX_VERSION": override}, None),
-            findings=[Finding(finding_ids.GFX_OVERRIDE, "note", (TORCH,), message)],
-        )
+        note = Finding(finding_ids.GFX_OVERRIDE, "note", (TORCH,), message)
+        return {"HSA_OVERRIDE_GFX_VERSION": override}, [note]
     if len(overrides) > 1:
         message = (
             "only some of these GPUs need HSA_OVERRIDE_GFX_VERSION, and it applies to all, so it is not set"
         )
         fix = "Pass --gpu with the card that you train on."
-        return GpuSetup(findings=[Finding(finding_ids.GFX_OVERRIDE, "warning", (TORCH,), message, fix)])
-    return GpuSetup()
+        return {}, [Finding(finding_ids.GFX_OVERRIDE, "warning", (TORCH,), message, fix)]
+    return {}, []
 
 
 def _zluda_setup(locked: LockedZluda, judge: Judge, gpu_is_here: bool) -> GpuSetup:

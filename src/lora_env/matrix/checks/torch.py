@@ -33,6 +33,7 @@ def check_torch(lookup: BuildLookup, checks: TargetChecks, version: Version) -> 
         architectures = _architectures(lookup, backend, version, flavour)
         missing_kernels = list(checks.kernels(TORCH, torch, architectures))
         yield from missing_kernels or _check_own_kernels(checks, torch, flavour, architectures)
+        yield from () if missing_kernels else _check_compiler(checks, torch, flavour)
         yield from checks.driver(TORCH, torch, flavour, stack.driver if stack else "")
 
     # Every build runs on the CPU, so a CPU target also accepts the torch of another backend's stack.
@@ -75,6 +76,22 @@ def _check_own_kernels(
                 f"torch {torch} has no {gpu.arch} kernels, which the {gpu.name} needs before CUDA {since}"
             )
             fix = f"Use a build for CUDA {since} or later, or one that has {gpu.arch}."
+            yield Finding(finding_ids.GPU_UNSUPPORTED, "error", (TORCH,), message, fix)
+
+
+def _check_compiler(checks: TargetChecks, torch: Version, flavour: Flavour) -> Iterator[Finding]:
+    """Yield an error for each GPU that this CUDA cannot compile for.
+
+    That a build's kernels load on a GPU is not enough, since torch compiles some operators at first use.
+    """
+    for gpu in checks.target.gpus if flavour.family == "cuda" and not flavour.is_major_only else ():
+        since = checks.matrix.gpus.min_cuda(gpu)
+        if since and numbers(flavour.runtime) < numbers(since):
+            message = (
+                f"torch {torch} compiles some operators at first use, "
+                f"and its {flavour.in_words} cannot compile for the {gpu.name}"
+            )
+            fix = f"Use a build for CUDA {since} or later."
             yield Finding(finding_ids.GPU_UNSUPPORTED, "error", (TORCH,), message, fix)
 
 

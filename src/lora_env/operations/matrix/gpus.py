@@ -65,7 +65,8 @@ def list_gpus(request: GpusRequest) -> GpusOutcome:
 
     architectures = []
     for name, cards in scope.cards(matrix).items():
-        gpu = cards[0]
+        # Unless a card is named, the answer is for the architecture, not for a late card of it.
+        gpu = cards[0] if scope.gpus else replace(cards[0], name=name)
         support = tuple(_find_support(gpu, systems, scope, requirements))
         if support or lists_unserved:
             architectures.append(

@@ -5,13 +5,13 @@ Resolving and saving are separate steps, so that a caller can see a lock before 
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 
 from packaging.version import Version
 
-from lora_env.errors import LoraEnvError
+from lora_env.errors import LoraEnvError, OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.lockfile.changes import changes
 from lora_env.lockfile.folder import LockFolder
@@ -35,6 +35,8 @@ class LockJob(Struct, frozen=True):
 
     resolved: ResolvedTarget
     inputs: Inputs
+    fallback: Callable[[], LockJob] | None = None
+    """This function returns the job for the target's second backend, which is tried after a refusal."""
 
 
 class SavedLock(Struct, frozen=True, kw_only=True):
@@ -110,7 +112,28 @@ def resolve_jobs(
             matrix = with_unlisted_releases(matrix, open_sources, requests, listener)
         with Locker(matrix, open_sources, listener.progress) as locker:
             results.update(zip(group, lock_together(locker, requests), strict=True))
-    return [results[number] for number in range(len(jobs))]
+
+    def with_fallback(job: LockJob, result: LockResult | LoraEnvError) -> LockResult | LoraEnvError:
+        """Try the second backend after a refusal. Never after a failure, on which no lock may depend."""
+        if job.fallback and isinstance(result, OutsideError):
+            result.details += (f"--backend {job.resolved.second_backend} is the other way for this card.",)
+        if not (job.fallback and isinstance(result, Refusal)):
+            return result
+        (second,) = resolve_jobs(
+            workspace,
+            folder,
+            [job.fallback()],
+            listener,
+            upgrade=upgrade,
+            upgrade_packages=upgrade_packages,
+            allow_unlisted=allow_unlisted,
+            installed=installed,
+            import_check=import_check,
+            holds=holds,
+        )
+        return result if isinstance(second, Refusal) else second
+
+    return [with_fallback(job, results[number]) for number, job in enumerate(jobs)]
 
 
 def save_lock(
@@ -118,6 +141,8 @@ def save_lock(
 ) -> SavedLock:
     """Write a lock in place of the previous one for its target."""
     lock = result.lock
+    if job.fallback and lock.target.backend != job.resolved.target.backend:
+        job = job.fallback()
     previous_path = folder.find(lock.target)
     previous = folder.locks[previous_path] if previous_path else None
     return SavedLock(

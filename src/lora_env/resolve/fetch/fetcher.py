@@ -11,11 +11,14 @@ from lora_env.errors import OutsideError
 from lora_env.index.pages import File
 from lora_env.index.releases import Release, releases_of
 from lora_env.index.sources import Sources, mirror_variable
+from lora_env.matrix.flavours import flavour_in
 from lora_env.matrix.load import Matrix
+from lora_env.matrix.records import recorded_hashes
 from lora_env.matrix.stacks import PYPI
 from lora_env.resolve.fetch.once import Once
 from lora_env.resolve.fetch.workers import Workers
 from lora_env.resolve.stacks.refusals import StackIndexError
+from lora_env.values import replace
 
 _THREADS = 32
 """More threads would be little quicker, and a name server may drop a larger burst of look-ups."""
@@ -62,18 +65,28 @@ class Fetcher:
             ) from None
 
     def _releases(self, source: str, name: str) -> list[Release]:
-        """Fetch the releases, leaving out unlabelled files from the folder above a flavour's index.
+        """Fetch the releases. Of a stack's index, only those of the stack's own flavour are returned.
 
-        A flavour's page lists those files too, but they are builds of no known flavour.
+        AMD lists every flavour on one page. PyTorch's pages also list unlabelled files from the folder above,
+        which are builds of no known flavour.
         """
         index = self.sources.index(source)
-        if source == PYPI or ":" in source or name not in self.matrix.built_packages:
+        if source == PYPI or ":" in source:
             return index.releases(name, source)
+        flavour = source.partition("/")[2]
         parent_path = urlsplit(urljoin(index.url, "..")).path
-        own_files = (
-            f for f in index.files(name) if "+" in f.name or urlsplit(urljoin(f.url, ".")).path != parent_path
-        )
-        return releases_of(name, own_files, source)
+        files = [
+            file
+            for file in index.files(name)
+            if "+" in file.name
+            or name not in self.matrix.built_packages
+            or urlsplit(urljoin(file.url, ".")).path != parent_path
+        ]
+        if not all(file.sha256 for file in files):
+            hashes = recorded_hashes(map(self.matrix.read, self.matrix.paths(f"wheels/{flavour}.toml")))
+            files = [replace(file, sha256=file.sha256 or hashes.get(file.name)) for file in files]
+        flavours = (None, flavour_in(flavour))
+        return [one for one in releases_of(name, files, source) if flavour_in(one.version.local) in flavours]
 
     def offered(self, sources: Sequence[str], name: str, fallback: str | None) -> list[Release]:
         """Return the releases from the first index that has the package, plus those from all `--find-links`.

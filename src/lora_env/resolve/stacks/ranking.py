@@ -8,6 +8,7 @@ from functools import cached_property
 
 from packaging.version import Version
 
+from lora_env.findings import errors_in
 from lora_env.matrix.flavours import Flavour, labelled, public
 from lora_env.matrix.judge import TORCH, Judge, driver_below
 from lora_env.matrix.stacks import PYPI
@@ -209,8 +210,12 @@ class Ranking:
             return "no torch from before the date fits the target, and this is the oldest that does"
         if self.torch_at_cutoff:
             return "the newest torch from before the date that fits the target and the requirements"
+        # A build that cannot run on the target is no reason to mention the driver or the index.
         newer = [
-            other for other in self.unranked if other.stack and public(other.torch) > public(candidate.torch)
+            other
+            for other in self.unranked
+            if other.stack and public(other.torch) > public(candidate.torch)
+            if not errors_in(self.judge.about(TORCH, other.torch, other.torch))
         ]
         reasons = [f"serves the {target.gpu_names}"] if target.gpus else []
         if target.driver:

@@ -13,7 +13,14 @@ def row_as_json(row: Listed) -> dict[str, object]:
     """Return a stack as JSON, with the part of it that fits the filters under `fits`."""
     versions = {column: row.cell(column) for column in COLUMNS}
     fits = {"backend": row.system.backend, "pythons": row.pythons, "versions": versions}
-    return {**stack_as_json(row.stack), "fits": fits, "first_choice": row.first_choice}
+    needs = row.prerequisites
+    return {
+        **stack_as_json(row.stack),
+        "driver": needs.nvidia_driver,
+        "prerequisites": needs.driver,
+        "fits": fits,
+        "first_choice": row.first_choice,
+    }
 
 
 def align_columns(rows: Sequence[Sequence[str]], indent: str = "") -> list[str]:

@@ -38,8 +38,11 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
 def _print_tables(outcome: ListOutcome, report: Report) -> None:
     rows = outcome.rows
     for system, group in itertools.groupby(rows, key=lambda row: row.system):
-        table = _format_table(list(group), outcome.requested_columns)
-        report.say(f"{system.platform}, {system.backend}", *table, "")
+        of_system = list(group)
+        table = _format_table(of_system, outcome.requested_columns)
+        needs = dict.fromkeys(row.prerequisites.driver for row in of_system if not row.stack.driver)
+        drivers = [f"  driver: {text}" for text in needs if text]
+        report.say(f"{system.platform}, {system.backend}", *table, *drivers, "")
     if any(row.first_choice for row in rows):
         report.say("* is what `lock` tries first.")
     levels = {row.stack.evidence for row in rows}
@@ -58,7 +61,9 @@ def _format_table(rows: Sequence[Listed], requested_columns: Sequence[str]) -> l
     lines = [["  torch", "from", "Python", *(["driver"] if has_drivers else []), *columns, "evidence"]]
     for row in rows:
         stack = row.stack
-        driver = stack.driver and f"{stack.driver.partition('.')[0]}+"
+        needed = row.prerequisites.nvidia_driver
+        # A late card can need a later release of a branch than other cards do, so its version is given whole.
+        driver = needed and f"{needed.partition('.')[0] if needed == stack.driver else needed}+"
         lines.append(
             [
                 f"{'*' if row.first_choice else ' '} {stack.build}",

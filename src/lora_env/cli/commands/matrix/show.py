@@ -39,8 +39,8 @@ def _describe_stack(shown: ShownStack) -> Iterator[tuple[str, str]]:
     stack = shown.row.stack
     yield "torch", f"{stack.build} from {_index_name(stack.index)}"
     yield "backend", f"{', '.join(stack.backends)} ({stack.flavour.in_words}) on {stack.platform}"
-    if stack.driver:
-        yield "driver", f"NVIDIA {stack.driver} or later"
+    if driver := shown.row.prerequisites.driver:
+        yield "driver", driver
     yield "Python", " ".join(stack.pythons)
     for column in stack.cells:
         yield column, _describe_cell(shown.row, column)
