@@ -13,9 +13,9 @@ from typing import Any
 from lora_env.curate.query.answers import (
     BASICS,
     EXTRAS,
-    ZLUDA,
     Answer,
     System,
+    prerequisites_of,
     requirements_for,
     working_versions,
 )
@@ -26,6 +26,7 @@ from lora_env.matrix.judge import Judge
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import COLUMNS, EVIDENCE, PYPI, Stack
 from lora_env.target import Gpu, numbers
+from lora_env.values import replace
 
 _COMBINATIONS_OF_EXTRAS = [
     extras for size in range(len(EXTRAS) + 1) for extras in itertools.combinations(EXTRAS, size)
@@ -48,14 +49,12 @@ class _Answers:
         self.pool = _Pool()
 
     def of_system(self, system: System, gpus: Sequence[Gpu]) -> dict[str, Any]:
-        """Return the answers for one backend and one architecture, by Python version."""
+        """Return the answers for one backend and one kind of card, by Python version."""
         drivers = system.drivers(gpus[0]) if gpus else []
         answers = {python: self._of_target(system, gpus, python, drivers) for python in self._pythons}
-        warnings = system.matrix.zluda.rocblas_warnings(gpus) if system.backend == ZLUDA else []
         return {
             "backend": system.backend,
             "drivers": drivers,
-            "lacksRocblas": bool(warnings),
             "pythons": {python: answer for python, answer in answers.items() if answer},
         }
 
@@ -65,58 +64,76 @@ class _Answers:
         """Return the answers for one target, or None if no stack fits it.
 
         `orders` has a list of stacks for each combination of extras: first with the driver unknown, and then
-        for each of `drivers`.
+        for each of `drivers`. `whys` has the same shape, with the reason if the first is not the newest.
         """
         judge = system.judge(gpus, python)
         basic = Answer(judge, requirements_for(*BASICS))
         if not basic.stacks:
             return None
         judges_with_driver = [system.judge(gpus, python, driver) for driver in drivers]
-        orders = {}
+        orders, whys = {}, {}
         for extras in _COMBINATIONS_OF_EXTRAS:
             answer = Answer(judge, requirements_for(*BASICS, *extras), basic.stacks) if extras else basic
-            lists = [answer.stacks, *map(answer.with_driver, judges_with_driver)]
-            orders[" ".join(extras)] = [
-                self.pool.number(tuple(map(self._stack_number, stacks))) for stacks in lists
-            ]
+            answers, key = [answer, *map(answer.with_driver, judges_with_driver)], " ".join(extras)
+            orders[key] = [self.pool.number(tuple(map(self._stack_number, one.stacks))) for one in answers]
+            # One card stands for all of its kind, so the reason must not name it.
+            reasons = [one.why.replace(gpus[0].name, "card") if gpus else one.why for one in answers]
+            whys[key] = list(map(self.pool.number, reasons))
         cells = tuple((self._stack_number(stack), self._cells(judge, stack)) for stack in basic.stacks)
-        return {"orders": orders, "cells": self.pool.number(cells)}
+        return {"orders": orders, "whys": whys, "cells": self.pool.number(cells)}
 
     def _stack_number(self, stack: Stack) -> int:
         return self.stacks.setdefault(stack, len(self.stacks))
 
     def _cells(self, judge: Judge, stack: Stack) -> int:
-        """Return the pool's number for each column's newest working version and any Radeon's override."""
-        versions = [next(working_versions(judge, stack, column), "") for column in COLUMNS]
+        """Return the pool's number for what a stack holds and needs on a target. `answers.js` unpacks it."""
+        versions = tuple(next(working_versions(judge, stack, column), "") for column in COLUMNS)
         overrides = [judge.borrowed_kernels(gpu, stack.architectures) or "" for gpu in judge.target.gpus]
-        return self.pool.number((*versions, *overrides))
+        needs = prerequisites_of(judge, stack)
+        return self.pool.number(
+            (versions, needs.driver, needs.nvidia_driver, needs.lacks_rocblas, "".join(overrides))
+        )
 
 
-def page_data(matrix: Matrix, scope: Scope, announce: Callable[[str], None]) -> dict[str, Any]:
-    """Return everything that the page shows. `announce` is told of each system as it is judged."""
-    pythons, cards = scope.pythons(matrix), scope.cards(matrix)
+def page_data(
+    matrix: Matrix, scope: Scope, announce: Callable[[str], None], repository: str = ""
+) -> dict[str, Any]:
+    """Return everything that the page shows. `announce` is told of each system as it is judged.
+
+    `repository` is the address from which the page tells its visitors to install lora-env.
+    """
+    pythons, by_arch = scope.pythons(matrix), scope.cards(matrix)
+    kinds = {_kind_of(matrix, gpu): gpu for gpus in by_arch.values() for gpu in gpus}
     answers = _Answers(pythons)
     targets: dict[str, dict[str, list[dict[str, Any]]]] = {}
     for platform, backend in scope.systems(matrix):
         announce(f"Judging {platform}, {backend}")
         system = System(matrix, platform, backend)
-        of_vendor = {arch: gpus[:1] for arch, gpus in cards.items() if gpus[0].vendor == system.vendor}
-        for arch, gpus in (of_vendor if system.vendor else {NO_GPU: []}).items():
-            backends = targets.setdefault(platform, {}).setdefault(arch, [])
-            # The page preselects the first backend, so that must be the one that `lock` defaults to.
-            default = gpus and default_backend(tuple(gpus), *platform.partition("-")[::2], matrix)[0]
-            backends.insert(0 if default == backend else len(backends), answers.of_system(system, gpus))
-    offered = {arch for by_arch in targets.values() for arch in by_arch}
-    architectures = [_architecture_data(matrix, gpus) for arch, gpus in cards.items() if arch in offered]
-    if NO_GPU in offered:
-        architectures.append({"arch": NO_GPU, "vendor": "", "cards": [["No GPU", NO_GPU]]})
+        of_vendor = {kind: (gpu,) for kind, gpu in kinds.items() if gpu.vendor == system.vendor}
+        for kind, gpus in of_vendor.items() if system.vendor else [(NO_GPU, ())]:
+            ways = targets.setdefault(platform, {}).setdefault(kind, [])
+            # The page tries the backends as `lock` does: the first, and then any that is a fallback.
+            first, second, _ = (
+                default_backend(gpus, *platform.partition("-")[::2], matrix) if gpus else [""] * 3
+            )
+            way = {**answers.of_system(system, gpus), "isFallback": backend == second}
+            ways.insert(0 if backend == first else len(ways), way)
+    table = matrix.gpus
+    named = (*scope.gpus, *table.cards, *table.shared_names)
+    gpus = tuple(dict.fromkeys((*named, *(replace(gpu, name=gpu.arch) for gpu in named))))
+    no_gpu = {"name": "No GPU", "vendor": "", "platform": ""} | dict.fromkeys(
+        ("argument", "arch", "kind"), NO_GPU
+    )
     return {
         "basics": BASICS,
         "extras": EXTRAS,
         "columns": COLUMNS,
         "evidence": EVIDENCE,
         "overlaid": len(matrix.folders) > 1,
-        "architectures": architectures,
+        "repository": repository,
+        "architectures": [*by_arch, NO_GPU],
+        "cards": [*(_card_data(matrix, gpu) for gpu in gpus), no_gpu],
+        "names": table.names.as_json({gpu: number for number, gpu in enumerate(gpus)}),
         "pythons": pythons,
         "releases": sorted({stack.torch.base_version for stack in answers.stacks}, key=numbers),
         "stacks": [_stack_data(stack) for stack in answers.stacks],
@@ -125,18 +142,25 @@ def page_data(matrix: Matrix, scope: Scope, announce: Callable[[str], None]) -> 
     }
 
 
-def _architecture_data(matrix: Matrix, gpus: Sequence[Gpu]) -> dict[str, Any]:
-    """Return an architecture with its cards, each with the value to give `--gpu`.
+def _kind_of(matrix: Matrix, gpu: Gpu) -> str:
+    """Return what the cards that get the same answers share: the architecture, and any later driver."""
+    driver = matrix.gpus.min_driver(gpu)
+    return (
+        gpu.arch if driver == matrix.gpus.min_driver(replace(gpu, name=gpu.arch)) else f"{gpu.arch} {driver}"
+    )
 
-    That value is the card's name if it is safe to paste into any shell, and else the architecture.
-    """
 
-    def argument(gpu: Gpu) -> str:
-        is_plain = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 _.+-]*", gpu.name)
-        return gpu.name if is_plain and matrix.gpus.match(gpu.name) == gpu else gpu.arch
-
-    cards = [[gpu.name, argument(gpu)] for gpu in gpus]
-    return {"arch": gpus[0].arch, "vendor": gpus[0].vendor, "cards": cards}
+def _card_data(matrix: Matrix, gpu: Gpu) -> dict[str, Any]:
+    """Describe a card. Its value for `--gpu` is its name only if that is safe to paste into any shell."""
+    is_plain = re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9 _.+-]*", gpu.name)
+    return {
+        "name": gpu.name,
+        "argument": matrix.gpus.argument_for(gpu) if is_plain else gpu.arch,
+        "arch": gpu.arch,
+        "vendor": gpu.vendor,
+        "kind": _kind_of(matrix, gpu),
+        "platform": matrix.gpus.only_platform(gpu) or "",
+    }
 
 
 def _stack_data(stack: Stack) -> dict[str, Any]:
@@ -147,7 +171,6 @@ def _stack_data(stack: Stack) -> dict[str, Any]:
         "flavour": stack.flavour.name,
         "runtime": stack.flavour.in_words,
         "index": "PyPI" if stack.index == PYPI else stack.index,
-        "driver": stack.driver,
         "evidence": stack.evidence,
         "source": stack.source,
         "runs": [run_in_words(run) for run in stack.runs],

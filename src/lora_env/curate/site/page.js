@@ -1,74 +1,37 @@
-"use strict";
-// Looks up the answers that data.py worked out, and shows them. Text from the matrix is never set as HTML.
+// Shows the question, the answer and the list of stacks, and reacts to the visitor.
 
-const $ = (id) => document.getElementById(id);
-const data = JSON.parse($("data").textContent);
-const NAMES = {
-  "linux-x86_64": "Linux", "linux-aarch64": "Linux on ARM", "windows-x86_64": "Windows",
-  "macos-arm64": "macOS", "macos-x86_64": "macOS on Intel",
-  cuda: "CUDA", rocm: "ROCm", zluda: "ZLUDA", xpu: "XPU", mps: "MPS", cpu: "CPU",
-  nvidia: "NVIDIA", amd: "AMD", intel: "Intel", apple: "Apple", "": "Other",
-};
-const LEVELS = Object.keys(data.evidence);
-const PLATFORMS = Object.keys(data.targets);
 const FEW = 6;
-const named = (id) => NAMES[id] ?? id;
-const plain = (text) => text.toLowerCase().replace(/nvidia|geforce|radeon|amd|[^\p{L}\p{N}]/gu, "");
-const cards = data.architectures.flatMap(({ arch, cards }) =>
-  [...cards, [arch, arch]].map(([name, argument]) => ({ name, argument, arch })));
+const ABOUT = {
+  rocm: "AMD's own build of torch for Radeons.",
+  zluda: "Runs NVIDIA's CUDA build of torch on a Radeon, through AMD's HIP SDK.",
+};
 
-let state;
 let showsAll = false;
-
-function element(tag, attributes, ...children) {
-  const made = document.createElement(tag);
-  for (const [name, value] of Object.entries(attributes)) made.setAttribute(name, value);
-  made.append(...children);
-  return made;
-}
-
-const level = (name) => element("span", { class: `level ${name}` }, name);
-
-function readAddress() {
-  const asked = new URLSearchParams(location.hash.slice(1));
-  const among = (key, known, usual) => [asked.get(key), usual, ...known].find((one) => known.includes(one));
-  const here = /Windows/.test(navigator.userAgent) ? "windows-x86_64" : "linux-x86_64";
-  state = {
-    gpu: asked.get("gpu") ?? (cards.find((card) => card.name === "RTX 4090") ?? cards[0]).name,
-    platform: among("platform", PLATFORMS, here),
-    python: among("python", data.pythons, "3.12"),
-    ...Object.fromEntries(["backend", "driver", "extras", "stack"].map((key) => [key, asked.get(key) ?? ""])),
-  };
-}
+/** The system that the visitor last chose, to return to after a card that exists only on another. */
+let ownPlatform;
+/** The values in the link that this page does not know. */
+let unknownInLink = [];
 
 function change(changes) {
-  state = { ...state, stack: "", ...changes };
-  history.replaceState(null, "", `#${new URLSearchParams(Object.entries(state).filter(([, value]) => value))}`);
+  const card = "gpu" in changes ? cardFor(changes.gpu) : undefined;
+  ownPlatform = changes.platform ?? ownPlatform;
+  // A backend that was chosen for one card or system says nothing about another.
+  const moved = card || "platform" in changes ? { backend: "" } : {};
+  state = { ...state, ...moved, ...(card && { platform: platformFor(card, ownPlatform) }), ...changes };
+  unknownInLink = [];
+  writeAddress(state);
   show();
 }
 
-/** Finds a card by its whole name only, since a similar name could be another architecture. */
-function cardFor(text) {
-  const same = cards.filter((card) => plain(text) && plain(card.name) === plain(text));
-  const isClear = same.every((card) => card.arch === same[0].arch);
-  return cards.find((card) => card.name === text) ?? (isClear ? same[0] : undefined);
+function goToAnswer() {
+  $("verdict").focus({ preventScroll: true });
+  $("answer").scrollIntoView({ block: "start" });
 }
 
-/** Returns the stacks that fit, best first, and the options that the user had. */
-function lookUp({ gpu, platform, python, backend, driver, extras }) {
-  const card = cardFor(gpu);
-  const ways = data.targets[platform][card?.arch] ?? [];
-  const way = ways.find((one) => one.backend === backend) ?? ways[0];
-  const wanted = data.extras.filter((name) => extras.split(" ").includes(name));
-  const known = way?.drivers.indexOf(driver) ?? -1;
-  const answer = way?.pythons[python];
-  const cells = new Map(answer ? data.pool[answer.cells] : []);
-  const rows = (answer ? data.pool[answer.orders[wanted.join(" ")][known + 1]] : []).map((number) => {
-    const versions = data.pool[cells.get(number)];
-    return { ...data.stacks[number], versions, override: versions[data.columns.length] };
-  });
-  return { card, ways, way, wanted, rows, driver: known < 0 ? "" : driver };
-}
+const changeButton = (text, changes) => button([text], () => {
+  change(changes);
+  $("verdict").focus();
+});
 
 function offer(id, options, chosen) {
   const select = $(id);
@@ -80,158 +43,161 @@ function offer(id, options, chosen) {
 }
 
 function showQuestion({ ways, way, wanted, driver }) {
-  if ($("gpu").value !== state.gpu) $("gpu").value = state.gpu;
+  for (const id of ["gpu", "torch"]) if ($(id).value !== state[id]) $(id).value = state[id];
   offer("platform", PLATFORMS.map((id) => [id, named(id)]), state.platform);
   offer("python", data.pythons.map((python) => [python, python]), state.python);
   offer("backend", ways.map(({ backend }) => [backend, named(backend)]), way?.backend);
-  const drivers = (way?.drivers ?? []).map((one, at, all) =>
-    [one, all[at + 1] ? `${one} to ${parseInt(all[at + 1]) - 1}` : `${one} or later`]);
-  offer("driver", [["", "Not sure"], ...drivers], driver);
+  const drivers = way?.drivers ?? [];
+  const brackets = drivers.map((one, at) => [one, drivers[at + 1] ? `${one} to ${parseInt(drivers[at + 1]) - 1}` : `${one} or later`]);
+  offer("driver", [["", "Not sure"], [TOO_OLD, `Older than ${drivers[0]}`], ...brackets], driver);
   $("backend").parentElement.hidden = ways.length < 2;
   $("driver").parentElement.hidden = !drivers.length;
   for (const box of $("extras").elements) box.checked = wanted.includes(box.value);
+  const explained = ways.filter(({ backend }) => backend in ABOUT);
+  $("backends").replaceChildren(
+    ...(explained.length > 1 ? [element("p", {}, "A Radeon has two ways to run torch on this system. Choose one under Backend.")] : []),
+    ...explained.map(({ backend }) => element("p", {}, element("b", {}, `${named(backend)}: `), ABOUT[backend])));
 }
 
-function commandFor({ card, ways, way, wanted, driver, rows }, row) {
+function commandFor({ card, ways, way, wanted, driver, chosen, pinned }) {
   const [os, arch] = state.platform.split("-");
-  const packages = data.basics.map((name) => (name === "torch" && row !== rows[0] ? `torch==${row.build}` : name));
+  const isPinned = pinned || state.torch.trim();
+  const packages = data.basics.map((name) => (name === "torch" && isPinned ? `torch==${chosen.build}` : name));
   const gpu = card.argument.includes(" ") ? `"${card.argument}"` : card.argument;
   return [
     "lora-env lock", ...packages, ...wanted, `--gpu ${gpu}`, `--os ${os}`, `--arch ${arch}`, `--python ${state.python}`,
     ...(ways.length > 1 ? [`--backend ${way.backend}`] : []),
-    ...(driver ? [`--driver ${driver}`] : []),
+    ...(driver ? [`--driver ${state.driver}`] : []),
   ];
 }
 
-function notesFor({ way, driver }, row) {
+const newestOf = (rows) => rows.reduce((best, row) => (compare(row.release, best.release) > 0 ? row : best));
+
+/** Returns each note as the parts of a list item. */
+function notesFor({ way, driver, rows, why, chosen, pin, pinned }) {
+  const newest = newestOf(rows);
   return [
-    way.drivers.length && !driver && "On your own machine, lock reads the driver and may take a newer stack.",
-    row.override && `This build has no kernels for this card. It runs a related card's, under HSA_OVERRIDE_GFX_VERSION=${row.override}.`,
-    way.lacksRocblas && "The HIP SDK has no rocBLAS kernels for this card; the community's files must be added to it.",
-    data.overlaid && "This page includes a project's own matrix files. The command needs the same --matrix or setting.",
+    pinned && [`You pinned torch ${pin}. `, changeButton("Unpin", { stack: "" })],
+    pin && !pinned && [`Your pin, torch ${pin}, does not fit these choices, so it is not used. `, changeButton("Unpin", { stack: "" })],
+    why && chosen === rows[0] && !pinned && [
+      `The newest torch for this card is ${newest.build}. lock prefers ${chosen.release}, as ${why}. `,
+      changeButton(`Use ${newest.release}`, { stack: newest.id, torch: "" }),
+    ],
+    way.drivers.length && !driver && ["On your own machine, lock reads the driver's version itself."],
+    chosen.override && [`This build has no kernels for this card. It runs a related card's, under HSA_OVERRIDE_GFX_VERSION=${chosen.override}.`],
+    chosen.lacksRocblas && ["The HIP SDK has no rocBLAS kernels for this card; the community's files must be added to it."],
+    data.overlaid && ["This page includes a project's own matrix files. The command needs the same --matrix or setting."],
   ].filter(Boolean);
 }
 
-function showChosen(found, row) {
+function showChosen(found) {
+  const row = found.chosen;
   $("verdict").textContent = `torch ${row.build} fits: ${found.card.name}, ${named(state.platform)}, Python ${state.python}`;
   const facts = [
-    ["runtime", row.runtime], ["from", row.index], ["driver", row.driver && `${row.driver}+`],
+    ["runtime", found.way.backend === "zluda" ? `${row.runtime} on ZLUDA` : row.runtime], ["from", row.index],
+    ["driver", row.oldestDriver && `${row.oldestDriver}+`],
     ...data.columns.map((column, at) => [column, row.versions[at]]),
   ];
   $("versions").replaceChildren(...facts.filter(([, value]) => value).map(([name, value]) =>
     element("div", {}, element("dt", {}, name), element("dd", {}, value))));
-  $("command").replaceChildren(...commandFor(found, row).flatMap((part) => [" ", element("span", {}, part)]).slice(1));
+  $("needs").textContent = row.needs;
+  $("needs").parentElement.hidden = !row.needs;
+  $("command").replaceChildren(...commandFor(found).flatMap((part) => [" ", element("span", {}, part)]).slice(1));
   $("copy").textContent = "Copy";
-  $("notes").replaceChildren(...notesFor(found, row).map((note) => element("li", {}, note)));
+  $("notes").replaceChildren(...notesFor(found).map((parts) => element("li", {}, ...parts)));
   $("evidence").replaceChildren("Evidence: ", level(row.evidence), ` (${data.evidence[row.evidence]})`);
   $("sources").replaceChildren(...[...row.runs, `Source: ${row.source}`].map((text) => element("p", {}, text)));
 }
 
-/** Returns the single changes to the user's choices after which some stack fits. */
-function waysOut({ card, ways, wanted, driver }) {
-  if (!card) {
-    const near = cards.filter(({ name }) => plain(name).includes(plain(state.gpu)) && plain(state.gpu));
-    return near.slice(0, 8).map(({ name }) => [name, { gpu: name }]);
-  }
+/** Returns the single changes to the visitor's choices after which some stack fits. */
+function waysOut({ ways, way, wanted, driver }) {
+  const newerDriver = driver && way.drivers.find((one) => lookUp({ ...state, driver: one }).chosen);
   return [
     ...wanted.map((name) => [`Without ${name}`, { extras: wanted.filter((one) => one !== name).join(" ") }]),
-    ...(driver ? [["With a newer driver", { driver: "" }]] : []),
+    ...(newerDriver ? [[`With driver ${newerDriver} or later`, { driver: newerDriver }]] : []),
+    ["Any torch", { torch: "" }],
     ...ways.map(({ backend }) => [named(backend), { backend }]),
     ...data.pythons.map((python) => [`Python ${python}`, { python }]),
-    ...PLATFORMS.map((platform) => [named(platform), { platform }]),
-  ].filter(([, changes]) => lookUp({ ...state, ...changes }).rows.length);
+    ...PLATFORMS.map((platform) => [named(platform), { platform, backend: "" }]),
+  ].filter(([, changes]) => lookUp({ ...state, ...changes }).chosen);
+}
+
+/** Returns the heading, the advice and the choices for a text that names no one card. */
+function askForCard() {
+  const candidates = candidatesFor(state.gpu);
+  if (candidates.length) {
+    const choices = candidates.map(({ name, arch, argument }) => [`${name} (${arch})`, { gpu: argument }]);
+    return [`“${state.gpu}” could be more than one GPU`, "Which is yours? lora-env detect prints its architecture.", choices];
+  }
+  const similar = similarCards(state.gpu, data.cards.filter(isCovered)).map(({ name }) => [name, { gpu: name }]);
+  if (similar.length) return ["Which GPU?", "Choose one, or keep typing:", similar];
+  const heading = state.gpu.trim() ? `The matrix has no GPU named “${state.gpu}”` : "Which GPU?";
+  return [heading, "Type its model or architecture. lora-env detect prints both.", []];
+}
+
+function explainRefusal(found) {
+  const { card, way, driver } = found;
+  if (!isCovered(card)) return [`This page leaves out “${card.name}”`, "lora-env matrix list --gpu answers for any card.", []];
+  const choices = waysOut(found);
+  if (driver === TOO_OLD) {
+    return [`Update your NVIDIA driver: the ${card.name} needs ${way.drivers[0]} or later`, "No build of torch runs on this card with an older one.", choices];
+  }
+  const subject = state.torch.trim() ? ` with “${state.torch.trim()}”` : "";
+  return [
+    `No stack${subject} fits: ${card.name}, ${named(state.platform)}, Python ${state.python}`,
+    choices.length ? "One of these would:" : "The grid below shows what each GPU has.",
+    choices,
+  ];
 }
 
 function showRefusal(found) {
-  const buttons = waysOut(found).map(([text, changes]) => {
-    const button = element("button", { type: "button" }, text);
-    button.onclick = () => {
-      change(changes);
-      $($("chosen").hidden ? "gpu" : "copy").focus();
-    };
-    return button;
-  });
-  const [verdict, withButtons, without] = found.card
-    ? [`No stack fits: ${found.card.name}, ${named(state.platform)}, Python ${state.python}`, "One of these would:", "The grid below shows what each GPU has."]
-    : [buttons.length || !state.gpu.trim() ? "Which GPU?" : `The matrix has no GPU named “${state.gpu}”`, "Choose one, or keep typing:", "Type its model or architecture. lora-env detect prints both."];
-  $("verdict").textContent = verdict;
-  $("ways-out").replaceChildren(element("p", { class: "quiet" }, buttons.length ? withButtons : without), ...buttons);
+  const [heading, advice, choices] = found.card ? explainRefusal(found) : askForCard();
+  $("verdict").textContent = heading;
+  $("ways-out").replaceChildren(element("p", { class: "quiet" }, advice), ...choices.map((choice) => changeButton(...choice)));
 }
 
-function showStacks(rows, chosen) {
+function showStacks({ rows, matching, chosen }) {
   const columns = data.columns.map((_, at) => at).filter((at) => rows.some((row) => row.versions[at]));
-  const heads = ["evidence", "from", ...columns.map((at) => data.columns[at])];
-  const shown = rows.filter((row, at) => showsAll || at < FEW || row === chosen);
+  const cellsOf = (row) => [
+    ["evidence", level(row.evidence)], ["from", row.index],
+    ...(row.oldestDriver ? [["driver", `${row.oldestDriver}+`]] : []),
+    ...columns.map((at) => [data.columns[at], row.versions[at] || "–"]),
+  ];
+  const newest = rows.length && newestOf(rows);
+  const tagOf = (row) => (row === rows[0] ? ["lock's choice"] : row === newest ? ["newest"] : []);
+  const sorted = [...matching].sort((one, other) => (other === rows[0]) - (one === rows[0]) || compare(other.release, one.release));
+  const shown = sorted.filter((row, at) => showsAll || at < FEW || row === chosen);
   const hadFocus = $("stacks").contains(document.activeElement);
-  $("fitting-title").textContent = rows.length === 1 ? "1 stack fits" : `${rows.length} stacks fit`;
+  const count = matching.length < rows.length ? `${matching.length} of ${rows.length}` : rows.length;
+  $("fitting-title").textContent = count === 1 ? "1 stack fits" : `${count} stacks fit`;
+  $("stacks").hidden = !chosen;
   $("stacks").replaceChildren(
     element("thead", {}, element("tr", {},
-      element("th", { scope: "col", class: "corner" }, "torch"),
-      ...heads.map((text) => element("th", { scope: "col" }, text)))),
+      ...["torch", ...(chosen ? cellsOf(chosen) : []).map(([name]) => name)].map((name) => element("th", { scope: "col" }, name)))),
     element("tbody", {}, ...shown.map((row) => element("tr", row === chosen ? { class: "current" } : {},
       element("th", { scope: "row" }, element("label", {},
         element("input", { type: "radio", name: "stack", value: row.id, ...(row === chosen && { checked: "" }) }),
-        row.build)),
-      ...[level(row.evidence), row.index, ...columns.map((at) => row.versions[at] || "–")].map((one) => element("td", {}, one))))));
+        row.build, ...tagOf(row).map((tag) => element("small", {}, tag)))),
+      ...cellsOf(row).map(([name, value]) => element("td", { "data-label": name }, value))))));
   if (hadFocus) $("stacks").querySelector(":checked")?.focus();
-  $("more").hidden = rows.length <= FEW;
-  $("more").textContent = showsAll ? "Show fewer" : `Show all ${rows.length}`;
+  $("more").hidden = matching.length <= FEW;
+  $("more").textContent = showsAll ? "Show fewer" : `Show all ${matching.length}`;
   $("more").setAttribute("aria-expanded", showsAll);
-}
-
-function stacksOf(arch) {
-  const answers = data.targets[state.platform][arch].flatMap((way) => Object.values(way.pythons));
-  return [...new Set(answers.flatMap((answer) => data.pool[answer.orders[""][0]]))].map((number) => data.stacks[number]);
-}
-
-function gridRow({ arch, cards }) {
-  const stacks = stacksOf(arch);
-  const names = cards.map(([name]) => name).join(", ");
-  const cells = data.releases.map((release) => {
-    const own = stacks.filter((stack) => stack.release === release);
-    const best = LEVELS.find((name) => own.some((stack) => stack.evidence === name));
-    const text = best ? `${[...new Set(own.map((stack) => stack.flavour))].sort().join(", ")} (${best})` : "none";
-    return element("td", { class: best ? `filled ${best}` : "", title: `torch ${release} on ${arch}: ${text}` },
-      element("span", { class: "unseen" }, text));
-  });
-  return element("tr", { "data-arch": arch },
-    element("th", { scope: "row", title: names }, element("b", {}, arch), element("small", {}, names)), ...cells);
-}
-
-function drawGrid() {
-  const minorOf = (release) => release.split(".", 2).join(".");
-  const minors = [...new Set(data.releases.map(minorOf))];
-  const here = data.architectures.filter(({ arch }) => arch in data.targets[state.platform]);
-  const minorHeads = (tag, attributes) => minors.map((minor) =>
-    element(tag, { ...attributes, colspan: data.releases.filter((one) => minorOf(one) === minor).length }, minor));
-  $("grid-title").textContent = `Where support begins and ends on ${named(state.platform)}`;
-  $("grid").dataset.platform = state.platform;
-  $("grid").replaceChildren(
-    element("thead", {},
-      element("tr", {}, element("th", { rowspan: 2, class: "corner" }, "GPU \\ torch"), ...minorHeads("th", { class: "minor" })),
-      element("tr", {}, ...data.releases.map((one) =>
-        element("th", { scope: "col", "aria-label": one }, one.slice(minorOf(one).length))))),
-    ...[...new Set(here.map(({ vendor }) => vendor))].map((vendor, at) => element("tbody", {},
-      element("tr", {}, element("th", { scope: "rowgroup", class: "corner" }, named(vendor)),
-        ...(at ? minorHeads("th", { class: "minor", "aria-hidden": true }) : [])),
-      ...here.filter((one) => one.vendor === vendor).map(gridRow))));
-  // A narrow screen starts at the newest releases.
-  $("grid").parentElement.scrollLeft = $("grid").scrollWidth;
 }
 
 function show() {
   const found = lookUp(state);
-  const chosen = found.rows.find((row) => row.id === state.stack) ?? found.rows[0];
+  const unknown = unknownInLink.map(([key, value]) => `the ${key} “${value}”`).join(" or ");
+  $("link-notice").textContent = unknown && `This page does not know ${unknown} in your link, so it may not show what the sender saw.`;
   showQuestion(found);
-  $("chosen").hidden = $("fitting").hidden = !chosen;
-  $("ways-out").hidden = Boolean(chosen);
-  if (chosen) showChosen(found, chosen);
+  $("chosen").hidden = !found.chosen;
+  $("ways-out").hidden = Boolean(found.chosen);
+  $("fitting").hidden = !found.rows.length && !state.torch && document.activeElement !== $("torch");
+  if (found.chosen) showChosen(found);
   else showRefusal(found);
-  showStacks(found.rows, chosen);
-  if ($("grid").dataset.platform !== state.platform) drawGrid();
-  for (const row of $("grid").querySelectorAll("[data-arch]")) {
-    row.classList.toggle("current", row.dataset.arch === found.card?.arch);
-  }
+  $("reminder-text").textContent = $("verdict").textContent;
+  showStacks(found);
+  showGrid(found.card);
 }
 
 async function copy() {
@@ -245,22 +211,37 @@ async function copy() {
   }
 }
 
-$("cards").append(...cards.filter(({ name, arch }) => name !== arch).map(({ name, arch }) => new Option(`${name} (${arch})`, name)));
+$("cards").append(...data.cards.filter((card) => card.name !== card.arch && isCovered(card))
+  .map(({ name, arch }) => new Option(`${name} (${arch})`, name)));
 $("extras").append(...data.extras.map((name) => element("label", {}, element("input", { type: "checkbox", value: name }), name)));
 $("legend").append(...LEVELS.filter((name) => data.stacks.some((stack) => stack.evidence === name))
   .map((name) => element("li", {}, level(name), ` ${data.evidence[name]}`)));
+if (data.repository) $("install").textContent = `pip install git+${data.repository}`;
+$("install-from").hidden = Boolean(data.repository);
 $("question").onsubmit = (event) => event.preventDefault();
 $("question").oninput = ({ target }) => change(target.type === "checkbox"
   ? { extras: [...$("extras").querySelectorAll(":checked")].map((box) => box.value).join(" ") }
   : { [target.id]: target.value });
-$("stacks").onchange = ({ target }) => change({ stack: target.value });
+$("torch").oninput = () => change({ torch: $("torch").value, stack: "" });
+// A row that is already marked fires no change event, and choosing it must pin it all the same.
+$("stacks").onclick = ({ target }) => void (target.type === "radio" && change({ stack: target.value }));
+$("stacks").onkeydown = (event) => {
+  if (![" ", "Enter"].includes(event.key)) return;
+  event.preventDefault();
+  change({ stack: event.target.value });
+};
 $("more").onclick = () => {
   showsAll = !showsAll;
   show();
 };
 $("copy").onclick = copy;
+$("to-answer").onclick = goToAnswer;
+new IntersectionObserver((entries) => ($("reminder").hidden = entries.at(-1).isIntersecting)).observe($("verdict"));
 onhashchange = () => {
-  readAddress();
+  ({ choices: state, unknown: unknownInLink } = readAddress());
+  ownPlatform = state.platform;
+  // The address then holds every choice, so that even an untouched page can be shared as it is seen.
+  if (!unknownInLink.length) writeAddress(state);
   show();
 };
 document.querySelector("main").hidden = false;

@@ -14,6 +14,7 @@ from lora_env import __version__
 
 GENERATOR = '<meta name="generator" content="lora-env'
 """The text by which a page of ours is recognised, so that no other file is overwritten."""
+_SCRIPTS = ("common.js", "names.js", "answers.js", "grid.js", "page.js")
 
 
 def _read_resource(name: str) -> str:
@@ -27,7 +28,7 @@ def _policy_hash(text: str) -> str:
 
 def page(data: Mapping[str, Any]) -> str:
     """Return the page's HTML with the data, the style and the script inside it."""
-    style, script = _read_resource("page.css"), _read_resource("page.js")
+    style, script = _read_resource("page.css"), "\n".join(map(_read_resource, _SCRIPTS))
     return Template(_read_resource("page.html")).substitute(
         version=__version__,
         policy=f"default-src 'none'; img-src data:; style-src {_policy_hash(style)}; "

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from pathlib import Path
 
 from lora_env import finding_ids
@@ -42,10 +43,17 @@ def write_site(request: SiteRequest, listener: Listener) -> SiteOutcome:
     if path.exists() and GENERATOR not in read_text(path):
         raise UsageError(f"{path} was not written by lora-env", "Give another folder, or remove that file.")
     matrix = Workspace(request.workspace).matrix
-    data = page_data(matrix, resolve_filters(request.filters, matrix, mixed_vendors=True), listener.progress)
+    scope = resolve_filters(request.filters, matrix, mixed_vendors=True)
+    data = page_data(matrix, scope, listener.progress, _repository())
     if not data["stacks"]:
         message = "no stack fits all of that"
         return SiteOutcome(findings=(Finding(finding_ids.NO_STACK, "error", (), message, "Drop a filter."),))
     content = page(data).encode()
     write_atomically(path, content)
     return SiteOutcome(path=path, stack_count=len(data["stacks"]), size=len(content))
+
+
+def _repository() -> str:
+    """Return the address of the repository that GitHub Actions builds the page from, or an empty string."""
+    server, name = os.environ.get("GITHUB_SERVER_URL"), os.environ.get("GITHUB_REPOSITORY")
+    return f"{server}/{name}" if server and name else ""
