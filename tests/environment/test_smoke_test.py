@@ -1,35 +1,40 @@
 """`check --run` does not fail a healthy machine for what lies outside the environment."""
 
-import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 from packaging.version import Version
 
-from lora_env.environment.probes import smoke_test
+from lora_env.environment.probes import in_venv, smoke_test
 from lora_env.environment.probes.import_test import Imports
 from lora_env.target import Target
 
-PASSED = '{"status": "passed", "device": "cuda", "detail": ""}'
+STEPS = """
+import json, sys, time
+output, step, _ = sys.argv[1:]
+outcome = {{"status": "passed"}}
+{before}
+with open(output, "w") as file:
+    json.dump(outcome, file)
+{after}
+"""
 
 
 @pytest.fixture
-def smoke(matrix, monkeypatch):
-    """Run the smoke test, with a function in place of each step's process."""
+def smoke(matrix, monkeypatch, tmp_path):
+    """Run the smoke test with stand-in steps, which run some code before and after writing their outcome."""
     monkeypatch.setattr(smoke_test, "try_imports", lambda *arguments: Imports())
+    monkeypatch.setattr(in_venv, "__file__", str(tmp_path / "__init__.py"))
 
-    def run(process, announce=print, **target):
-        def stand_in(command, *, timeout, **options):
-            process(command[5], Path(command[4]), timeout)
-            return subprocess.CompletedProcess(command, 0)
-
-        monkeypatch.setattr(subprocess, "run", stand_in)
+    def run(before="", after="", seconds=None, announce=print, **target):
+        (tmp_path / "steps.py").write_text(STEPS.format(before=before, after=after))
         steps, findings = smoke_test.SmokeTest(
-            python=Path("python"),
+            python=Path(sys.executable),
             versions={"torch": Version("2.7.1+cu118"), "triton": Version("3.3.1")},
             target=Target(**{"os": "linux", "arch": "x86_64", "python": "3.12", "backend": "cuda", **target}),
             catalog=matrix.catalog,
-            seconds=None,
+            seconds=seconds,
             gpu_is_here=True,
             cpu_only=False,
             announce=announce,
@@ -53,22 +58,23 @@ def smoke(matrix, monkeypatch):
     ],
 )
 def test_triton_is_not_blamed_for_what_the_machine_lacks(smoke, error, driver, reason):
-    def process(step, output, timeout):
-        output.write_text(f'{{"status": "failed", "detail": "{error}"}}' if step == "triton" else PASSED)
-
-    steps, ids = smoke(process, driver=driver)
+    steps, ids = smoke(
+        f"if step == 'triton': outcome.update(status='failed', detail={error!r})", driver=driver
+    )
     triton = steps["a triton kernel"]
     assert (triton.status, ids) == (("not tried", set()) if reason else ("failed", {"triton-mismatch"}))
     assert (reason or error) in triton.detail
 
 
-@pytest.mark.parametrize(("backend", "ids"), [("zluda", set()), ("cuda", {"run-failed"})])
-def test_zluda_gets_time_for_its_first_compile_and_may_hang_at_exit(smoke, backend, ids):
-    def process(step, output, timeout):
-        if step != "lora" or timeout > 30 * 60:
-            output.write_text(PASSED)
-        raise subprocess.TimeoutExpired("python", timeout)
-
+def test_zluda_gets_time_for_its_first_compile_and_may_hang_at_exit(smoke, monkeypatch):
+    monkeypatch.setattr(smoke_test, "STEP_SECONDS", 0)
     said = []
-    assert smoke(process, said.append, backend=backend)[1] == ids
-    assert any("half an hour" in line for line in said) == (backend == "zluda")
+    steps, ids = smoke(after="if step == 'lora': time.sleep(600)", announce=said.append, backend="zluda")
+    assert (steps["a LoRA training step"].status, ids) == ("passed", set())
+    assert "half an hour" in said[0]
+
+
+def test_a_step_that_hangs_before_its_outcome_fails(smoke):
+    steps, ids = smoke("time.sleep(600)", seconds=0.01)
+    assert steps["a LoRA training step"].detail == "it did not finish in 0.01 seconds"
+    assert "run-failed" in ids

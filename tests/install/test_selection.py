@@ -30,7 +30,7 @@ def selector(matrix, platform, *names):
         ("linux-x86_64", ["780M", "4060"], "cuda-cu128"),
         ("linux-x86_64", ["RX 6700 XT"], "rocm-rocm7.2"),
         ("linux-x86_64", ["RX 580"], None),
-        ("linux-aarch64", ["GB10"], "cuda-cu128"),
+        ("linux-aarch64", ["GB10"], "cuda-cu132"),
         ("windows-x86_64", ["5070"], "cuda-cu128"),
         ("windows-x86_64", ["GTX 1060"], "cuda-cu126"),
         ("windows-x86_64", ["RX 7800 XT"], "zluda-cu118"),

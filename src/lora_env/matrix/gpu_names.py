@@ -156,9 +156,7 @@ class NameIndex:
             for vendor, vocabulary in self._vocabularies.items()
         }
         for (vendor, key), hits in self._hits.items():
-            vendors[vendor]["keys"].append(
-                [key, [[left_out, numbers[gpu]] for left_out, gpu in hits]]
-            )
+            vendors[vendor]["keys"].append([key, [[left_out, numbers[gpu]] for left_out, gpu in hits]])
         return {
             "vendors": vendors,
             "count": _COUNT,

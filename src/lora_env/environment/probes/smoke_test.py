@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import re
 import subprocess
 import tempfile
+import time
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -35,6 +37,7 @@ _STEPS = (
     ("jax", ("jax",), "a jax operation", finding_ids.RUN_FAILED),
 )
 
+_POLL_SECONDS = 0.5
 STEP_SECONDS = 300
 ZLUDA_STEP_SECONDS = 3600
 """ZLUDA compiles each kernel at its first use, which has taken 30 minutes in all (vladmandic/sdnext#3785)."""
@@ -85,7 +88,12 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             self.announce("Trying imports")
             imports = try_imports(
-                self.python, self.versions, self.target.backend, self.catalog, Path(scratch), self._limit
+                self.python,
+                self.versions,
+                self.target.backend,
+                self.catalog,
+                Path(scratch),
+                self.seconds or STEP_SECONDS,
             )
             findings = list(imports.findings)
             broken = {
@@ -153,22 +161,36 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
         if self.cpu_only or not self.gpu_is_here:
             # jax's plugin would ask CUPTI for its version, and CUPTI 13.2 crashes where there is no driver.
             environment |= {"JAX_PLATFORMS": "cpu", "JAX_SKIP_CUDA_CONSTRAINTS_CHECK": "1"}
+        process = subprocess.Popen(
+            [self.python, "-I", "-B", script, output, key, "cpu" if self.cpu_only else "any"],
+            cwd=output.parent,
+            env=environment,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.DEVNULL,
+            stderr=subprocess.DEVNULL,
+        )
+        deadline = time.monotonic() + self._limit
         try:
-            process = subprocess.run(
-                [self.python, "-I", "-B", script, output, key, "cpu" if self.cpu_only else "any"],
-                cwd=output.parent,
-                env=environment,
-                stdin=subprocess.DEVNULL,
-                capture_output=True,
-                timeout=self._limit,
-                check=False,
-            )
-            how_it_ended = f"Python stopped with exit code {process.returncode}"
-        except subprocess.TimeoutExpired:
+            # A step that has written its outcome is done, even if Python then hangs on its way out, as it can
+            # under ZLUDA (lshqqytiger/ZLUDA#80).
+            while process.poll() is None and not _outcome_in(output) and time.monotonic() < deadline:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    process.wait(_POLL_SECONDS)
+            code = process.poll()
+        finally:
+            process.kill()
+            process.wait()
+        if code is None:
             how_it_ended = f"it did not finish in {self._limit:g} seconds"
-        # A step that has written its outcome is done, even if Python then hangs or crashes on its way out.
-        try:
-            outcome: dict[str, str] = json.loads(output.read_bytes())
-        except (OSError, ValueError):
-            return {"status": "failed", "detail": how_it_ended}
-        return outcome
+        else:
+            how_it_ended = f"Python stopped with exit code {code}"
+        return _outcome_in(output) or {"status": "failed", "detail": how_it_ended}
+
+
+def _outcome_in(output: Path) -> dict[str, str]:
+    """Return what a step has written, or an empty dict if it has not written all of it."""
+    try:
+        outcome: dict[str, str] = json.loads(output.read_bytes())
+    except (OSError, ValueError):
+        return {}
+    return outcome

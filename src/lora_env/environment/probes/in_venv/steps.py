@@ -187,4 +187,3 @@ def main(output: str, step: str, allowed: str) -> None:
 
 if __name__ == "__main__":
     main(*sys.argv[1:])
-    os._exit(0)  # Under ZLUDA, an orderly exit can hang (lshqqytiger/ZLUDA#80).
