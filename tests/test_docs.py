@@ -19,6 +19,8 @@ PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").g
 each_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 
 FLAGS_OF_OTHER_PROGRAMS = {
+    "containers.md": {"--build-arg", "--no-cache-dir"},
+    "your-files.md": {"--force-reinstall", "--isolated", "--no-config", "-m"},
     "explain.md": {"-m"},
     "lists.md": {  # pip's, in a requirement list
         *("--hash", "--no-binary", "--only-binary", "--no-index", "--extra-index-url", "--find-links", "-e"),

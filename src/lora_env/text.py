@@ -28,6 +28,11 @@ def size_in_words(size: int) -> str:
     return f"{size / 10**6:.0f} MB" if size >= 10**6 else f"{size / 10**3:.0f} kB"
 
 
+def first_few(names: list[str]) -> str:
+    """Return up to five names, and the number of the others."""
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
 def counted(number: int, noun: str) -> str:
     """Return a number with its noun, as in `1 package` or `2 packages`."""
     return f"{number} {noun}{'' if number == 1 else 's'}"

@@ -8,24 +8,12 @@ import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lora_env import full_disk
+from lora_env import full_disk, uv_settings
 from lora_env.errors import OutsideError
 from lora_env.text import as_command
 
-# Each of these would point uv at another environment, or change which packages a lock installs.
-_NOT_INHERITED = (
-    "CONDA_PREFIX",
-    "UV_BUILD_CONSTRAINT",
-    "UV_CONSTRAINT",
-    "UV_OVERRIDE",
-    "UV_PYTHON",
-    "UV_REQUIRE_HASHES",
-    "UV_SYSTEM_PYTHON",
-    "UV_TORCH_BACKEND",
-    "UV_VENV_CLEAR",
-    "UV_VENV_SEED",
-    "VIRTUAL_ENV",
-)
+_NOT_INHERITED = ("CONDA_PREFIX", "VIRTUAL_ENV")
+"""Each of these would point uv at another environment."""
 
 
 quiet = False
@@ -51,9 +39,7 @@ def _find_program() -> str:
 
 def _environment(extra: Mapping[str, str] | None) -> dict[str, str]:
     """Return uv's environment: ours, less the variables that would mislead uv, plus `extra`."""
-    inherited = {key: value for key, value in os.environ.items() if key not in _NOT_INHERITED}
-    if cache := inherited.get("UV_CACHE_DIR"):
-        inherited["UV_CACHE_DIR"] = str(Path(cache).absolute())  # uv runs in a scratch folder.
+    inherited = {key: value for key, value in uv_settings.environment().items() if key not in _NOT_INHERITED}
     # Wrapping would split the paths in uv's errors, and the marks that `full_disk` looks for.
     return {**inherited, "UV_PREVIEW_FEATURES": "pylock", "UV_NO_WRAP": "1", **(extra or {})}
 

@@ -55,8 +55,8 @@ def _clean_lines(text: str) -> Iterator[str]:
     """Yield the lines without colours, table borders or comments, and with each name beside its version."""
     text = re.sub(r"(?m)^Name: (\S+)\nVersion:", r"\1", text)
     text = re.sub(r'(?<=[{,])\s+(?=")', " ", text)
-    for line in text.split("\n"):
-        line = _DECORATION.sub("", re.sub(r"[\s|│┃]+", " ", unquote(line[:_LONGEST_LINE]))).strip()
+    for match in re.finditer(r"\S.*", text):  # Splitting would make an object of each blank line.
+        line = _DECORATION.sub("", re.sub(r"[\s|│┃]+", " ", unquote(match[0][:_LONGEST_LINE]))).strip()
         if line.startswith("Successfully installed "):
             yield from ("==".join(word.rsplit("-", 1)) for word in line.split()[2:])
         elif line:

@@ -33,6 +33,8 @@ if TYPE_CHECKING:
 
 STATE = "lora-env.json"
 """This file in a venv holds its `State`."""
+WORK_FOLDER = "lora-env-work"
+"""A venv that cannot be renamed, such as a mount point, is rebuilt in this folder inside it."""
 
 
 class Installed(Struct, frozen=True, dict=True):
@@ -237,7 +239,8 @@ class Venv(Struct, frozen=True):
         """Raise UsageError if the path holds anything but a venv or an empty folder."""
         if self.exists or not os.path.lexists(self.path):
             return
-        if not self.path.is_dir() or any(self.path.iterdir()):
+        names = {entry.name for entry in self.path.glob("*")} - {"lost+found"}
+        if not self.path.is_dir() or (names and WORK_FOLDER not in names):
             raise UsageError(
                 f"{self.path} exists and is not a venv, so it is left alone",
                 "Name another folder with --venv.",

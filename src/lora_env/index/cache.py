@@ -66,6 +66,14 @@ class Cache:
         return self.root.joinpath(kind, hashlib.sha256(key.encode()).hexdigest()[:40])
 
 
+def is_entry(path: Path) -> bool:
+    """Return whether a file is an entry of a cache, which the checksum of its head shows."""
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        line = file.readline(_LONGEST_HEAD)
+        return line[:_CHECKSUM_SIZE] == _checksum(line[_CHECKSUM_SIZE:-1])
+    return False
+
+
 def _checksum(data: bytes) -> bytes:
     return b"%08x " % zlib.crc32(data)
 

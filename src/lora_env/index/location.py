@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 
-from lora_env import finding_ids, uv
+from lora_env import finding_ids, uv, uv_settings
 from lora_env.credentials import redacted, with_scheme_forgotten
 from lora_env.errors import OutsideError, UsageError
 from lora_env.findings import Finding
@@ -47,11 +47,10 @@ def _pip_config_files() -> list[Path]:
     return [folder / name for folder in (*folders, Path(sys.prefix))] + ([Path(chosen)] if chosen else [])
 
 
-def _pip_index_url() -> str | None:
-    """Return the index that pip is set up to use, or None if pip has no such setting."""
+def _pip_setting(name: str) -> Iterator[tuple[Path, str]]:
+    """Yield each value that pip's files give a setting, with its file. The last is the one that counts."""
     import configparser  # Not needed when the index is named.
 
-    url = None
     for path in _pip_config_files():
         settings = configparser.RawConfigParser()
         try:
@@ -59,9 +58,15 @@ def _pip_index_url() -> str | None:
         except (configparser.Error, UnicodeDecodeError):
             continue
         for section in ("global", "install"):
-            for key in ("index_url", "index-url"):
-                url = settings.get(section, key, fallback=url)
-    return os.environ.get("PIP_INDEX_URL") or url
+            for key in (name.replace("-", "_"), name):
+                if settings.has_option(section, key):
+                    yield path, settings.get(section, key)
+
+
+def _pip_index_url() -> str | None:
+    """Return the index that pip is set up to use, or None if pip has no such setting."""
+    urls = [url for _, url in _pip_setting("index-url")]
+    return os.environ.get("PIP_INDEX_URL") or (urls[-1] if urls else None)
 
 
 def _uv_index_url() -> str:
@@ -95,20 +100,22 @@ def default_index_url(chosen: str | None = None) -> str:
 
 
 def unused_indexes() -> Iterator[Finding]:
-    """Yield a warning for each environment variable that names an extra index.
+    """Yield a warning for each environment variable and each file of pip or uv that names an extra index.
 
     A lock must be the same on every machine, so an extra index counts only if the project names it.
     """
-    for variable in ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX"):
-        if (url := os.environ.get(variable)) and not flavour_of_index(url):
-            message = (
-                f"{variable} is not used by lora-env, so a private package would be looked for "
-                "on the default index, where a stranger may have taken its name"
-            )
-            yield Finding(
-                finding_ids.INDEX_UNUSED,
-                "warning",
-                (),
-                message,
-                "To use that index, add an --extra-index-url line to the requirements file.",
-            )
+    variables = ("PIP_EXTRA_INDEX_URL", "UV_EXTRA_INDEX_URL", "UV_INDEX")
+    in_files = (*_pip_setting("extra-index-url"), *uv_settings.extra_indexes())
+    named = [
+        *((variable, os.environ.get(variable, "")) for variable in variables),
+        *((f"the extra index in {path}", urls) for path, urls in in_files),
+    ]
+    for place in dict.fromkeys(
+        place for place, urls in named if not all(map(flavour_of_index, urls.split()))
+    ):
+        message = (
+            f"{place} is not used by lora-env, so a private package would be looked for "
+            "on the default index, where a stranger may have taken its name"
+        )
+        fix = "To use that index, add an --extra-index-url line to the requirements file."
+        yield Finding(finding_ids.INDEX_UNUSED, "warning", (), message, fix)

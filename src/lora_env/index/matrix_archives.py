@@ -28,7 +28,7 @@ LARGEST = 64 * 10**6
 """The most bytes of an archive, and of what it unpacks to. The shipped matrix is far smaller."""
 _MOST_MEMBERS = 20_000
 _DEEPEST_PATH = 12
-_CHECKSUM_FILE = "unpacked.sha256"
+CHECKSUM_FILE = "unpacked.sha256"
 _PLAIN_NAME = re.compile(r"(?!(con|prn|aux|nul|com\d|lpt\d)(\.|$))[\w .+@-]{0,120}[\w+-]", re.IGNORECASE)
 _GIVE_AN_ARCHIVE = "Give a .zip or .tar.gz of a matrix folder, or of a repository that has `matrices/`."
 
@@ -104,7 +104,7 @@ def _checksum(folder: Path, sha256: str) -> str:
 def _is_intact(folder: Path, sha256: str) -> bool:
     """Return whether the cached copy exists, has lost no file and has not been edited."""
     try:
-        return (folder / _CHECKSUM_FILE).read_bytes() == _checksum(folder, sha256).encode()
+        return (folder / CHECKSUM_FILE).read_bytes() == _checksum(folder, sha256).encode()
     except OSError:
         return False
 
@@ -118,7 +118,7 @@ def _unpack_into_cache(data: bytes, url: str, folder: Path, sha256: str) -> None
         if not _is_intact(folder, sha256):
             unpacked = Path(scratch) / "matrix"
             unpack(data, url, unpacked)
-            (unpacked / _CHECKSUM_FILE).write_bytes(_checksum(unpacked, sha256).encode())
+            (unpacked / CHECKSUM_FILE).write_bytes(_checksum(unpacked, sha256).encode())
             shutil.rmtree(folder, ignore_errors=True)
             unpacked.rename(folder)
 

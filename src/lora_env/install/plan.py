@@ -9,7 +9,7 @@ from lora_env.environment.venvs import Installed, Venv
 from lora_env.errors import UsageError
 from lora_env.lockfile.model import LOCAL, Lock, LockedPackage
 from lora_env.matrix.judge import TORCH
-from lora_env.project.local import folder_digest
+from lora_env.project.local import folder_digest, source_digest
 from lora_env.values import Struct
 
 PIP = "pip"
@@ -48,6 +48,7 @@ def origin_of(package: LockedPackage, lock: Lock, root: Path) -> str:
     if package.source == LOCAL:
         folder = local_folder(package, root)
         origin = f"{folder} {package.editable} {folder_digest(folder)}"
+        origin += "" if package.editable else f" {source_digest(folder)}"
     else:
         origin = package.files[0].sha256 if package.files else f"{package.commit} {package.path}"
     torch = next((p for p in lock.packages if p.name == TORCH != package.name), None)

@@ -8,10 +8,11 @@ from functools import cache
 from pathlib import Path
 
 from lora_env.environment.environments import Environment
-from lora_env.environment.venvs import Installed, State
+from lora_env.environment.venvs import Installed, State, Venv
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
 from lora_env.index.sources import Sources
+from lora_env.install.destination import protection
 from lora_env.install.gpu.setup import GpuSetup, gpu_setup
 from lora_env.install.packages.installer import Installer
 from lora_env.install.packages.locator import PackageLocator
@@ -77,6 +78,8 @@ class SyncBase(Struct, frozen=True, kw_only=True):
     reinstall: bool = False
     import_test: bool = True
     may_build: bool = True
+    protect: bool | None = None
+    """Whether to protect the stack from a later `pip install`. None keeps it as protected as it is."""
 
     def check_prerequisites(self, plan: Plan) -> GpuSetup:
         """Return the GPU's setup, or refuse if this machine lacks what the GPU or the plan's builds need."""
@@ -96,7 +99,17 @@ class SyncBase(Struct, frozen=True, kw_only=True):
         with ExitStack() as stack:
             sources = cache(lambda: stack.enter_context(self.open_sources()))
             pip = UvPip(python, scratch, self.offline or bool(self.wheels))
-            yield Installer(pip, PackageLocator(sources, self.root, scratch, self.wheels), self.announce)
+            locator = PackageLocator(sources, self.root, scratch, self.wheels)
+            yield Installer(pip, locator, self.announce, thorough=self.reinstall)
+
+    def set_protection(self, site: Path, venv: Venv | None, was_protected: bool) -> list[Finding]:
+        """Protect the installed stack or lift its protection, and return any note about that."""
+        if self.protect or (was_protected and self.protect is None):
+            return protection.protect(site, venv, self.root, self.lock_match.judge.matrix.catalog)
+        if was_protected:
+            protection.lift(site, venv)
+            self.announce("The stack is no longer protected from pip")
+        return []
 
     def announce_addresses(self, plan: Plan) -> None:
         """Tell the user of each index or URL that the lock itself names for the plan's packages.

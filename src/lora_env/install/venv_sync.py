@@ -11,7 +11,7 @@ from lora_env.environment.environments import Environment
 from lora_env.environment.venvs import Venv
 from lora_env.findings import Finding, errors_in
 from lora_env.install.added_by_hand import findings_about_added
-from lora_env.install.destination import staging, user_files
+from lora_env.install.destination import protection, staging, swapping, user_files
 from lora_env.install.destination.pythons import bundled_pip, create_venv
 from lora_env.install.destination.startup import write_hook
 from lora_env.install.gpu.setup import GpuSetup
@@ -19,6 +19,7 @@ from lora_env.install.packages.installer import Installer
 from lora_env.install.plan import PIP, Plan, make_plan
 from lora_env.install.sync_base import SyncBase, SyncResult, Unproven
 from lora_env.lockfile.model import LockedZluda
+from lora_env.trees import remove_tree
 
 
 class VenvSync(SyncBase, frozen=True, kw_only=True):
@@ -47,6 +48,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         """
         with staging.only_sync_of(self.venv, self.announce):
             result, setup = self.preview()
+            was_protected = protection.is_protected(self.venv.site_packages)
             lasting_findings = list(result.findings)
             test_imports = self.import_test and setup.can_import
             if result.changed or (
@@ -57,6 +59,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
                         self._rebuild(result, setup, Path(scratch), test_imports)
                     else:
                         self._test_and_save_state(self.venv, result, Path(scratch), test_imports)
+            result.findings += self.set_protection(self.venv.site_packages, self.venv, was_protected)
             if not errors_in(result.findings):
                 settled(lasting_findings)
         return result
@@ -72,24 +75,22 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
             if plan.fresh:
                 create_venv(stage, lock.target.python, self.root.name, scratch, offline=installer.pip.offline)
             else:
-                staging.clone(self.venv, stage)
+                user_files.clone(self.venv, stage)
                 write_hook(stage, {})  # The old hook must not run in the builds below.
-                self._unlink_projects(stage, plan)
-            staging.remove_tree(stage.zluda)
+            remove_tree(stage.zluda)
             if lock.zluda:
                 result.findings += self._install_zluda(lock.zluda, stage, installer)
             if not plan.fresh:
                 self._uninstall_outgoing(stage, plan, installer)
             self._install_packages(plan, installer)
-            if plan.fresh:
-                result.findings += user_files.carry_over(self.venv, stage)
-                self._unlink_projects(stage, plan)
+            user_files.carry_over(self.venv, stage)
+            self._unlink_projects(stage, plan)
             write_hook(stage, setup.hook)
             worked_before = self.venv.runs(self.venv.python_version)
             if not self._test_and_save_state(stage, result, scratch, test_imports) and worked_before:
                 raise Unproven(result, self.venv.path)
             process_ids = staging.processes_using(self.venv)
-            staging.swap(self.venv, stage)
+            result.findings += swapping.swap(self.venv, stage)
         if process_ids:
             listed = ", ".join(map(str, process_ids))
             message = f"process {listed} runs from the venv, and may now mix old and new code"

@@ -3,14 +3,18 @@
 from __future__ import annotations
 
 import re
-import shutil
+from contextlib import suppress
 from pathlib import Path
 
+from lora_env.index.cache import is_entry
+from lora_env.index.matrix_archives import CHECKSUM_FILE
+from lora_env.install.packages.wheels import DOWNLOAD_LIST
+from lora_env.trees import first_link, is_folder
 from lora_env.values import Struct
 
-# LORA_ENV_CACHE_DIR may name a folder that holds other things too, so only entries named like ours go.
 # ZLUDA's archives stay, because later downloads are checked against the hash of the first one.
-_OUR_ENTRY = re.compile(r"([a-z-]+-\d+|downloads|matrices)/([0-9a-f]{16,64}|\.[0-9a-f]{32}\.tmp)")
+_OUR_KIND = re.compile(r"[a-z-]+-\d+|downloads|matrices")
+_OUR_NAME = re.compile(r"[0-9a-f]{16,64}|\.[0-9a-f]{32}\.tmp")
 
 
 class CleanRequest(Struct, frozen=True, kw_only=True):
@@ -28,12 +32,29 @@ class CleanOutcome(Struct, frozen=True):
 def clean_cache(request: CleanRequest) -> CleanOutcome:
     """Remove the pages, metadata and downloads that lora-env has cached."""
     removed_bytes = 0
-    for entry in list(request.folder.glob("*/*")):
-        if not _OUR_ENTRY.fullmatch(entry.relative_to(request.folder).as_posix()):
-            continue
-        removed_bytes += sum(path.lstat().st_size for path in (entry, *entry.rglob("*")) if path.is_file())
-        if entry.is_dir() and not entry.is_symlink():
-            shutil.rmtree(entry)
-        else:
-            entry.unlink(missing_ok=True)
+    kinds = [kind for kind in request.folder.glob("*") if _OUR_KIND.fullmatch(kind.name) and is_folder(kind)]
+    for entry in [entry for kind in kinds for entry in kind.glob("*") if _OUR_NAME.fullmatch(entry.name)]:
+        files = [file for file in _our_files(entry) if file.is_file() and not first_link(file, entry.parent)]
+        for file in files:
+            with suppress(FileNotFoundError):
+                removed_bytes += file.stat().st_size
+                file.unlink()
+        for folder in sorted(
+            {p for file in files for p in file.parents if p.is_relative_to(entry)}, reverse=True
+        ):
+            with suppress(OSError):
+                folder.rmdir()
     return CleanOutcome(removed_bytes)
+
+
+def _our_files(entry: Path) -> list[Path]:
+    """Return the files of an entry that lora-env wrote.
+
+    LORA_ENV_CACHE_DIR may name a folder that holds other things too, so a name like ours is not enough.
+    """
+    if (listed := entry / DOWNLOAD_LIST).is_file():
+        names = listed.read_text("utf-8", "replace").splitlines()
+        return [*(file for file in entry.iterdir() if file.name.removesuffix(".part") in names), listed]
+    if (entry / CHECKSUM_FILE).is_file():
+        return [*entry.rglob("*.toml"), entry / CHECKSUM_FILE]
+    return [entry] if entry.is_file() and is_entry(entry) else []

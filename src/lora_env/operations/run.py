@@ -12,6 +12,7 @@ from pathlib import Path
 
 from lora_env.environment.venvs import Venv
 from lora_env.errors import UsageError
+from lora_env.install.destination.protection import constraints_file, is_protected
 from lora_env.install.destination.staging import recover
 from lora_env.project.settings import load_settings
 from lora_env.text import as_command
@@ -40,6 +41,9 @@ def run_in_venv(request: RunRequest) -> int:
     search_path = os.pathsep.join([str(venv.python.parent), os.environ.get("PATH", "")])
     variables = {**os.environ, "PATH": search_path, "VIRTUAL_ENV": str(venv.path)}
     variables.pop("PYTHONHOME", None)
+    if is_protected(venv.site_packages):
+        constraints = constraints_file(venv.site_packages).as_uri()
+        variables["UV_CONSTRAINT"] = f"{variables.get('UV_CONSTRAINT', '')} {constraints}".strip()
 
     name, *arguments = request.command
     if name.endswith(".py") and Path(name).is_file():

@@ -11,6 +11,7 @@ from lora_env.environment.venvs import Venv
 from lora_env.errors import Refusal, UsageError
 from lora_env.files import display_path
 from lora_env.findings import Finding, errors_in
+from lora_env.install.destination.staging import recover
 from lora_env.install.packages.wheel_folder import WheelFolder
 from lora_env.install.plan import Plan
 from lora_env.install.selection import LockMatch, Selector
@@ -23,7 +24,7 @@ from lora_env.operations.steps.choosing import ChoiceListener, ChosenLock, LockC
 from lora_env.operations.steps.origin import LockOrigin, find_origin, settings_paths
 from lora_env.operations.steps.proving import Trial, trainer_of
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
-from lora_env.project.local import folder_paths
+from lora_env.project.local import folder_paths, source_paths
 from lora_env.repair.system_sync import SystemSync, refuse_managed_python
 from lora_env.values import Struct, asdict
 
@@ -45,6 +46,7 @@ class SyncRequest(Struct, frozen=True, kw_only=True):
     import_check: bool = True
     repair: bool = False
     no_build: bool = False
+    protect: bool | None = None
     dry_run: bool = False
 
 
@@ -152,6 +154,7 @@ def _install(
         reinstall=request.reinstall and match.lock == origin.lock,
         import_test=request.import_test,
         may_build=not request.no_build,
+        protect=workspace.settings.protect if request.protect is None and venv else request.protect,
     )
     try:
         if venv is None:
@@ -198,6 +201,7 @@ def _destination(request: SyncRequest) -> Venv | None:
         return None
     here = Workspace(request.workspace)
     venv = Venv((request.venv or here.root / here.settings.venv).resolve())
+    recover(venv)
     venv.refuse_other_folder()
     if here.root.resolve().is_relative_to(venv.path):
         fix = "Leave it, or name another with --venv."
@@ -253,6 +257,7 @@ def _inputs_of_sync(request: SyncRequest, workspace: Workspace, chosen: ChosenLo
     for package in lock.packages:
         if package.source == LOCAL:
             paths += folder_paths(workspace.root / package.path)
+            paths += [] if package.editable else source_paths(workspace.root / package.path)
     for folder in workspace.matrix.folders:
         paths += [folder, *folder.glob("[!.]*"), *folder.glob("[!.]*/**/*")]
     return [*paths, request.wheels] if request.wheels else paths

@@ -62,6 +62,7 @@ def first_settings(
     data = {**_as_settings(shared), **_as_settings(replace(spec, python=python))}
     if start := suggested_start(root):
         data["start"] = [list(words) for words in start]
+    data["protect"] = True
     if targets:
         data["targets"] = [
             {**_as_settings(replace(target, python="")), **_as_settings(lists)} for target, lists in targets

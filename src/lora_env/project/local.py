@@ -6,12 +6,20 @@ import hashlib
 import json
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 
 from lora_env.files import read_text
 from lora_env.project.lines import PROJECT_FILES
+from lora_env.trees import is_link
 
-_LIST_NAME = r"[\w./-]+\.(?:txt|in)\b"
+_LIST_NAME = r"(?<![\w./-])[\w./-]+\.(?:txt|in)\b"
+"""A match begins only where a word does, since trying each letter of a long word takes quadratic time."""
+_CODE_SUFFIXES = (
+    *(".py", ".pyi", ".pyx", ".pxd", ".c", ".cc", ".cpp", ".cu", ".cuh", ".h", ".hpp", ".hip", ".rs"),
+    *(".cmake", "CMakeLists.txt", "MANIFEST.in", "Cargo.toml", "meson.build"),
+)
+_LARGEST_HASHED = 1 << 20
 _LINKED_SUFFIXES = (".whl", ".gz", ".zip", ".html")
 _TAIL_BYTES = 256 << 10
 
@@ -26,6 +34,49 @@ def folder_paths(folder: Path) -> list[Path]:
     """Return every file that `folder_digest` reads or looks for."""
     _, paths = _read_declarations(folder)
     return paths
+
+
+def source_paths(folder: Path) -> list[Path]:
+    """Return a project's folders and the files that may go into its wheel: code, and all in a package.
+
+    A trainer's folder also holds data sets and outputs, which are no reason to build it again.
+    """
+    paths, seen, pending = [], set(), [(folder, False)]
+    while pending:
+        current, in_package = pending.pop()
+        try:
+            entries = {entry.name: entry for entry in os.scandir(current)}
+        except OSError:
+            continue
+        if "pyvenv.cfg" in entries or "conda-meta" in entries or current.resolve() in seen:
+            continue
+        seen.add(current.resolve())
+        in_package = current != folder and (in_package or "__init__.py" in entries)
+        paths.append(current)
+        for name, entry in sorted(entries.items()):
+            is_output = name == "__pycache__" or (
+                not in_package and name in ("build", "dist", "node_modules")
+            )
+            if is_output or name.startswith(".") or name.endswith(".egg-info") or ".lora-env-" in name:
+                continue
+            if entry.is_dir():
+                if not is_link(entry) or os.path.isfile(Path(entry, "__init__.py")):  # noqa: PTH113
+                    pending.append((Path(entry), in_package))
+            elif entry.is_file() and (in_package or name.endswith(_CODE_SUFFIXES)):
+                paths.append(Path(entry))
+    return paths
+
+
+def source_digest(folder: Path) -> str:
+    """Return a digest of the files of `source_paths`. A large one counts by its size and time."""
+    digest = hashlib.sha256()
+    for path in source_paths(folder):
+        with suppress(OSError):
+            if path.is_file():
+                status = path.stat()
+                content = path.read_bytes() if status.st_size <= _LARGEST_HASHED else b"%d" % status.st_mtime
+                digest.update(b"%s %d %s" % (os.fsencode(path.relative_to(folder)), status.st_size, content))
+    return digest.hexdigest()
 
 
 def _read_declarations(folder: Path) -> tuple[list[str], list[Path]]:

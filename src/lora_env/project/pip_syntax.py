@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import re
 from collections.abc import Iterator
 
@@ -47,15 +48,25 @@ class SplitLine(Struct):
 
 def logical_lines(text: str) -> Iterator[tuple[int, str]]:
     """Yield each line's number and text, without comments and with continued lines joined."""
-    start, parts = 0, []
-    for number, line in enumerate([*text.split("\n"), ""], 1):
-        line = re.sub(r"(^|\s)#.*", "", line.lstrip("\ufeff")).strip()
-        start = start or number
-        parts.append(line.removesuffix("\\").strip())
-        if not line.endswith("\\"):
-            if joined := " ".join(parts).strip():
-                yield start, joined
-            start, parts = 0, []
+    number, position, start, joined = 1, 0, 0, io.StringIO()
+    # Searching passes over blank lines at no cost, where splitting would make an object of each.
+    for match in re.finditer(r"\S.*", text):
+        number += (line_ends := text.count("\n", position, match.start()))
+        position = match.end()
+        if start and line_ends > 1:  # A blank line ends a continued one.
+            yield start, joined.getvalue().strip()
+            start, joined = 0, io.StringIO()
+        if not start and match[0].startswith("#"):
+            continue
+        line = re.sub(r"(^|\s)#.*", "", match[0].lstrip("\ufeff")).strip()
+        if words := line.removesuffix("\\").strip():
+            start = start or number
+            joined.write(f"{words} ")
+        if start and not line.endswith("\\"):
+            yield start, joined.getvalue().strip()
+            start, joined = 0, io.StringIO()
+    if start:
+        yield start, joined.getvalue().strip()
 
 
 def split_line(text: str) -> SplitLine:

@@ -69,6 +69,8 @@ class Settings(Struct, frozen=True, kw_only=True):
     matrix: tuple[str, ...] = ()
     venv: str = ".venv"
     import_check: bool = True
+    protect: bool | None = None
+    """If this is None, a venv stays as protected as it is."""
     start: Commands | None = None
     """The commands that show that the trainer starts. If this is None, a known layout may suggest some."""
     target: TargetSpec = field(default_factory=TargetSpec)
@@ -175,6 +177,7 @@ def load_settings(root: Path) -> Settings:
             "matrix",
             "venv",
             "import-check",
+            "protect",
             "start",
             "targets",
             *_TARGET_KEYS,
@@ -196,6 +199,7 @@ def load_settings(root: Path) -> Settings:
         pytorch_index_url=_url_in(table, "pytorch-index-url"),
         matrix=table.texts("matrix"),
         venv=table.text("venv", Settings().venv),
+        protect=table.flag("protect") if "protect" in table else None,
         import_check=table.flag("import-check", True),
         start=start_commands(table) if "start" in table else None,
         target=read_target_spec(table),

@@ -10,11 +10,13 @@ from typing import TYPE_CHECKING
 from lora_env.environment.environments import Environment
 from lora_env.environment.venvs import Venv, installed_in
 from lora_env.errors import UsageError
+from lora_env.findings import Finding
 from lora_env.index.sources import Sources
-from lora_env.install.destination import in_place, staging
+from lora_env.install.destination import in_place, protection, staging, swapping, user_files
 from lora_env.install.packages.installer import Installer
 from lora_env.install.packages.locator import PackageLocator
 from lora_env.install.packages.pip_commands import UvPip
+from lora_env.trees import remove_tree
 
 if TYPE_CHECKING:
     # The planner loads resolvelib, and a plain `check` imports this module for `restore`.
@@ -43,7 +45,7 @@ def _remove_leftover_records(site: Path, names: set[str]) -> None:
     """
     for package in installed_in(site):
         if package.name in names:
-            staging.remove_tree(package.info)
+            remove_tree(package.info)
 
 
 def apply_repair(
@@ -52,11 +54,11 @@ def apply_repair(
     sources: Sources,
     verify: Callable[[Environment, Path], None],
     announce: Callable[[str], None],
-) -> None:
+) -> list[Finding]:
     """Install and remove the repair's packages: in a staged copy of a venv, or else in place.
 
     `verify` is called with the changed environment and a scratch folder. If it raises an exception, the
-    change is undone.
+    change is undone. Return warnings of the user's files that were set aside.
     """
     venv = Venv(environment.root)
     names = {package.name for package in repair.install} | {package.name for package in repair.remove}
@@ -76,13 +78,17 @@ def apply_repair(
                 installer_for(environment).with_prefix(prefix).install(repair.install)
                 change.replace(names, prefix)
                 verify(Environment.at(environment.root), Path(scratch))
-            return
+            protection.follow_repair(environment.sites[0], None)
+            return change.findings
         with staging.staged(venv) as stage:
-            staging.clone(venv, stage)
+            user_files.clone(venv, stage)
             target = Environment.at(stage.path)
             if outgoing := [package for package in installed_in(target.sites[0]) if package.name in names]:
                 installer_for(target).uninstall(outgoing)
                 _remove_leftover_records(target.sites[0], names)
             installer_for(target).install(repair.install)
+            user_files.carry_over(venv, stage)
             verify(Environment.at(stage.path), Path(scratch))
-            staging.swap(venv, stage)
+            findings = swapping.swap(venv, stage)
+        protection.follow_repair(venv.site_packages, venv)
+        return findings

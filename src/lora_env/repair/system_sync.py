@@ -13,7 +13,7 @@ from lora_env.environment.environments import Environment
 from lora_env.environment.venvs import STATE, State, Venv
 from lora_env.errors import OutsideError, Refusal, UsageError
 from lora_env.findings import Finding
-from lora_env.install.destination import staging
+from lora_env.install.destination import protection, staging
 from lora_env.install.destination.in_place import in_place, restore
 from lora_env.install.gpu.setup import GpuSetup
 from lora_env.install.plan import Plan
@@ -122,6 +122,8 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
             if result.changed or (self.import_test and not self.is_proven(state, running_environment())):
                 with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
                     self._apply(environment, result, setup, Path(scratch))
+            site = environment.sites[0]
+            result.findings += self.set_protection(site, None, protection.is_protected(site))
         return result
 
     def _apply(self, environment: Environment, result: SyncResult, setup: GpuSetup, scratch: Path) -> None:
@@ -147,3 +149,4 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
             states = self.package_states(running_environment().installed)
             state = result.state({name: states[name] for name in states if name in synced_names})
             change.write({STATE: state.encoded()})
+        result.findings += change.findings

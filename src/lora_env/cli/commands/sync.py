@@ -38,6 +38,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         import_check=not arguments.no_import_check,
         repair=arguments.repair,
         no_build=arguments.no_build,
+        protect=arguments.protect,
         dry_run=arguments.dry_run,
     )
     # `__main__` looks for a stamp only if the process's own arguments begin with `sync`.

@@ -42,6 +42,11 @@ def sync(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--no-import-check", action="store_true", help="if a lock is made, do not read its packages' imports"
     )
+    parser.add_argument(
+        "--protect",
+        action=argparse.BooleanOptionalAction,
+        help="keep a later `pip install` from replacing torch and its companions, or allow it again",
+    )
     parser.add_argument("--dry-run", action="store_true", help="show what would change, and change nothing")
     parser.add_argument(
         "--no-build", action="store_true", help="fail rather than build a package from source"

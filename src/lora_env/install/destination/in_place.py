@@ -1,12 +1,15 @@
 """Change an environment that cannot be renamed, such as a system, conda or portable Python.
 
 uv installs into a folder beside site-packages. Then each old file is moved aside and each new file is moved
-in. A journal of the moves is written first, so that they can be undone even after a kill.
+in. A journal of the moves is written first, so that they can be undone even after a kill. A link in
+site-packages is moved aside like a file, so nothing behind it is touched.
 """
 
 from __future__ import annotations
 
 import contextlib
+import errno
+import filecmp
 import json
 import os
 import shutil
@@ -14,10 +17,13 @@ import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from lora_env.environment.ownership import Owners
 from lora_env.environment.venvs import Installed, installed_in
 from lora_env.errors import UsageError
 from lora_env.files import write_atomically
-from lora_env.install.destination.staging import remove_tree
+from lora_env.findings import Finding
+from lora_env.install.destination.kept import Kept
+from lora_env.trees import first_link, is_folder, is_link, mounts_in, remove_tree
 from lora_env.values import Struct, field
 
 
@@ -32,18 +38,29 @@ def _site_folders(site: Path) -> list[Path]:
     return [site, lib64_site] if lib64_site.is_dir() and lib64_site.resolve() != site.resolve() else [site]
 
 
+def sites_under(prefix: Path) -> set[Path]:
+    """Return the site-packages folders that uv has filled under a prefix."""
+    sites = {info.parent for pattern in ("*/*/*-info", "*/*/*/*-info") for info in prefix.glob(pattern)}
+    return {site for site in sites if site.name.endswith("-packages")}
+
+
 def _move(source: Path, destination: Path) -> None:
     """Move a file so that the destination is never half written, even if it is on another disk."""
     destination.parent.mkdir(parents=True, exist_ok=True)
     try:
         source.replace(destination)
-    except OSError:
-        if source.lstat().st_dev == destination.parent.stat().st_dev:
+    except OSError as error:
+        if error.errno != errno.EXDEV:
             raise
         partial = destination.with_name(f"{destination.name}.lora-env-part")
         shutil.copy2(source, partial, follow_symlinks=False)
         partial.replace(destination)
         source.unlink()
+
+
+def _link_in_site(path: Path, sites: Iterable[Path]) -> Path | None:
+    """Return the link in site-packages that is this path or leads to it, or None."""
+    return next((first_link(path, site) for site in sites if path.is_relative_to(site)), None)
 
 
 def _remove_empty_folders(files: Iterable[Path], site: Path) -> None:
@@ -54,6 +71,8 @@ def _remove_empty_folders(files: Iterable[Path], site: Path) -> None:
     sites = set(_site_folders(site))
     folders = {parent for file in files for parent in file.parents if sites.intersection(parent.parents)}
     for folder in sorted(folders, reverse=True):
+        if _link_in_site(folder, sites):
+            continue
         with contextlib.suppress(OSError):
             if [entry.name for entry in folder.iterdir()] == ["__pycache__"]:
                 remove_tree(folder / "__pycache__")
@@ -61,7 +80,7 @@ def _remove_empty_folders(files: Iterable[Path], site: Path) -> None:
 
 
 def _remove_byte_code(file: Path) -> None:
-    if file.suffix == ".py":
+    if file.suffix == ".py" and is_folder(file.parent / "__pycache__"):
         for compiled in (file.parent / "__pycache__").glob(f"{file.stem}.*.pyc"):
             compiled.unlink(missing_ok=True)
 
@@ -75,7 +94,11 @@ def restore(site: Path) -> bool:
     journal = work / "journal.json"
     if was_interrupted := journal.is_file():
         changed = {Path(path): number for path, number in json.loads(journal.read_bytes()).items()}
-        added = [path for path, number in changed.items() if number is None]
+        # Behind a link that has not been moved aside yet, or is back already, the same names are the user's.
+        sites = _site_folders(site)
+        added = [
+            path for path, number in changed.items() if number is None and not _link_in_site(path, sites)
+        ]
         for path in added:
             if os.path.lexists(path) and not path.is_dir():
                 path.unlink()
@@ -85,6 +108,8 @@ def restore(site: Path) -> bool:
         for path in backups:
             _remove_byte_code(path)
         for path, backup in backups.items():
+            if is_folder(path):  # A file has been saved in the folder that took a link's place.
+                Kept(site.parent).keep(path, Path(site.name, path.name))
             _move(backup, path)
         journal.unlink()
     remove_tree(work)
@@ -104,6 +129,10 @@ class InPlaceChange(Struct):
     site: Path
     _journal: dict[str, int | None] = field(default_factory=dict)
     """This maps each changed path to the number of its backup file, or to None if the path is new."""
+    _to_keep: dict[Path, bool] = field(default_factory=dict)
+    """This maps each changed path whose backup is the user's to whether it is an edit of a package's file."""
+    findings: list[Finding] = field(default_factory=list)
+    """Once the change is complete, these warnings say what was set aside."""
 
     def new_prefix(self) -> Path:
         """Create an empty folder beside site-packages for uv to install into."""
@@ -125,8 +154,7 @@ class InPlaceChange(Struct):
         A RECORD gives the paths of scripts and data relative to site-packages, so each file keeps its
         position relative to that folder.
         """
-        sites = {info.parent for pattern in ("*/*/*-info", "*/*/*/*-info") for info in prefix.glob(pattern)}
-        sites = {site for site in sites if site.name.endswith("-packages")}
+        sites = sites_under(prefix)
         new_files = {}
         for file in _files_under(prefix) if sites else ():
             base = next((site for site in sites if site in file.parents), min(sites))
@@ -150,7 +178,57 @@ class InPlaceChange(Struct):
         old_files = {
             f for f in old_files if os.path.relpath(f, self.site).replace(os.sep, "/") not in still_needed
         }
-        self._apply(old_files, self._new_files(prefix))
+        new_files, owners = self._new_files(prefix), Owners(installed)
+        links = self._links_in_the_way({*old_files, *new_files})
+        for link in links:
+            # Several packages may lie behind one link, as under `nvidia`. Those that stay need their files.
+            for package, file in owners.under(link):
+                if package.name not in names and file.is_file() and file not in new_files:
+                    new_files[file] = Path(shutil.copy2(file, prefix / f"{len(new_files)}.kept"))
+        old_files = {file for file in old_files if links.isdisjoint(file.parents)} | links
+        for path in {*old_files, *new_files}:
+            if str(path) in self._journal or not links.isdisjoint(path.parents):
+                continue
+            if owners.is_users_link(path):
+                self._to_keep[path] = False
+                continue
+            is_users = owners.is_edited(path) or (path.is_file() and not owners.of(path))
+            if is_users and not (path in new_files and filecmp.cmp(path, new_files[path], shallow=False)):
+                self._to_keep[path] = bool(owners.of(path))
+        self._apply(old_files, new_files)
+
+    def _links_in_the_way(self, paths: set[Path]) -> set[Path]:
+        """Return the links in site-packages through which these paths lead.
+
+        Raise an error for a mount in the way, and for any other link that leads out of the environment.
+        Neither can be set aside.
+        """
+        sites, folders = _site_folders(self.site), {path.parent for path in paths}
+        mounts = {mount for mount in mounts_in(self.root) if not any(s.is_relative_to(mount) for s in sites)}
+        obstacles = mounts.intersection(paths).union(
+            *(mounts.intersection((folder, *folder.parents)) for folder in folders)
+        )
+        for folder in folders:
+            is_elsewhere = folder.is_relative_to(self.root) and not any(map(folder.is_relative_to, sites))
+            if is_elsewhere and not folder.resolve().is_relative_to(self.root):
+                obstacles.add(first_link(folder, self.root) or folder)
+        if obstacles:
+            raise UsageError(
+                f"packages would be changed behind {min(obstacles)}, which is a mount point or a link",
+                "Take it away for the time of the change, or use a venv. Nothing was changed.",
+            )
+        return {link for folder in folders if (link := _link_in_site(folder, sites))}
+
+    def keep_displaced(self) -> None:
+        """Save the backups that are the user's in a folder beside site-packages."""
+        kept = Kept(self.site.parent)
+        for path, is_edit in sorted(self._to_keep.items()):
+            base = self.site.parent if path.is_relative_to(self.site) else self.root
+            backup = _work_folder(self.site) / "old" / str(self._journal[str(path)])
+            kept.keep(
+                backup, path.relative_to(base if path.is_relative_to(base) else path.anchor), is_edit=is_edit
+            )
+        self.findings += kept.findings()
 
     def write(self, files: dict[str, bytes]) -> None:
         """Write files into site-packages, by name, as part of the change."""
@@ -163,8 +241,9 @@ class InPlaceChange(Struct):
         """Write the journal, back up each file that changes for the first time, and then swap the files."""
         work = _work_folder(self.site)
         newly_changed = sorted(path for path in {*old_files, *new_files} if str(path) not in self._journal)
+        links = set(filter(is_link, old_files))
         for path in newly_changed:
-            is_file = path.is_symlink() or path.is_file()
+            is_file = links.isdisjoint(path.parents) and (is_link(path) or path.is_file())
             self._journal[str(path)] = len(self._journal) if is_file else None
         write_atomically(work / "journal.json", json.dumps(self._journal).encode())
         for path in newly_changed:
@@ -186,8 +265,10 @@ def in_place(root: Path, site: Path) -> Iterator[InPlaceChange]:
     restore(site)
     work = _work_folder(site)
     work.mkdir(parents=True)
+    change = InPlaceChange(root, site)
     try:
-        yield InPlaceChange(root, site)
+        yield change
+        change.keep_displaced()
     except BaseException:
         restore(site)
         raise

@@ -12,6 +12,7 @@ from pathlib import Path
 from lora_env import finding_ids, uv
 from lora_env.environment.venvs import Venv
 from lora_env.errors import OutsideError
+from lora_env.install.destination.activation import safe_prompt
 from lora_env.machine.host import host_python
 from lora_env.target import numbers
 
@@ -54,7 +55,7 @@ def create_venv(venv: Venv, version: str, prompt: str, scratch: Path, *, offline
         "venv",
         "--no-project",
         "--relocatable",
-        f"--prompt={prompt}",
+        f"--prompt={safe_prompt(prompt)}",
         *(["--offline"] if offline else []),
     ]
     if interpreter:

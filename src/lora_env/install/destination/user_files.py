@@ -1,4 +1,9 @@
-"""Keep the user's own files when a venv is made anew: all that no package or venv tool put there."""
+"""Take what is the user's from a venv to the one that replaces it: their files, links and edits.
+
+uv deletes and writes through whatever it finds in its way, so it works in a stage that holds nothing of the
+user's (`clone`). Their files and links are added afterwards (`carry_over`). Once the stage has taken the
+venv's place, all that it still lacks is taken from the old venv (`rescue`), and only then is that deleted.
+"""
 
 from __future__ import annotations
 
@@ -6,105 +11,215 @@ import filecmp
 import os
 import re
 from collections.abc import Iterator
+from contextlib import suppress
+from functools import cached_property
 from pathlib import Path
 
 from lora_env import finding_ids
-from lora_env.environment.venvs import Installed, Venv, installed_in
+from lora_env.environment.ownership import Owners, file_list, path_key
+from lora_env.environment.venvs import STATE, WORK_FOLDER, Installed, Venv, installed_in
+from lora_env.errors import OutsideError
 from lora_env.files import write_atomically
 from lora_env.findings import Finding
-from lora_env.install.destination.staging import link_or_copy
+from lora_env.install.destination.activation import mend_prompt
+from lora_env.install.destination.kept import Kept
+from lora_env.trees import copy_link, is_folder, is_link, link_or_copy, mounts_in
 
-_DISPLACED_FOLDER = "lora-env-kept"
-_WINDOWS_JUNCTION_TAG = 0xA0000003
+_PYTHON = r"(bin|scripts)/(pythonw?|\N{MATHEMATICAL ITALIC SMALL PI}thon)[\d.]*t?(_d)?(\.exe|\.dll)?"
+_ACTIVATION = r"(bin|scripts)/((de)?activate(\.(bat|csh|fish|nu|ps1|xsh))?|activate_this\.py|pydoc\.bat)"
 _MADE_BY_VENV_TOOLS = re.compile(
-    r"""pyvenv\.cfg | \.gitignore | \.lock | cachedir\.tag | lora-env(-stamp)?\.json | lora-env-zluda
-    | (bin|scripts)/( (de)?activate(\.(bat|csh|fish|nu|ps1|xsh))? | activate_this\.py | pydoc\.bat
-        | (pythonw?|\N{MATHEMATICAL ITALIC SMALL PI}thon)[\d.]*t?(_d)?(\.exe|\.dll)? )
-    | .*/site-packages/(_virtualenv\.(py|pth) | _lora_env_hook\.\w+ | [^/]*\.virtualenv)
-    | .*/__pycache__""",
+    rf"""pyvenv\.cfg | \.gitignore | \.lock | cachedir\.tag | lora-env(-stamp)?\.json | lora-env-zluda/.*
+    | {_PYTHON} | {_ACTIVATION} | include(/python[\d.]+)?
+    | .*/site-packages/(_virtualenv\.(py|pth) | _lora_env_(hook|protect)\.\w+ | [^/]*\.virtualenv)
+    | .*/__pycache__(/[^/]*\.(pyc(\.\d+)?|nb[ic]))?""",
     re.VERBOSE | re.IGNORECASE,
 )
+_PROJECT_LINKS = re.compile(r".*/site-packages/(easy-install\.pth|[^/]*\.egg-link)")
 
 
-def _normalized(path: Path) -> str:
-    return os.path.normcase(os.path.normpath(path))
+def immovable_names(venv: Venv) -> set[str]:
+    """Return the names at the top of the venv that stay where they are: mounts, and the folders of a disk."""
+    mounts = (mount.name for mount in mounts_in(venv.path) if mount.parent == venv.path.resolve())
+    return {WORK_FOLDER, "lost+found", *mounts}
 
 
-def _user_files(venv: Venv) -> Iterator[Path]:
-    """Yield the files, links and empty folders in the venv that belong to the user."""
-    packages = list(installed_in(venv.site_packages))
-    owned = {_normalized(package.info.parent / file) for package in packages for file in package.files()}
-    owned |= {_normalized(package.info) for package in packages}
-    folders = [venv.path]
-    for folder in folders:
-        for entry in sorted(folder.iterdir()):
-            name = entry.relative_to(venv.path).as_posix()
-            if (
-                _normalized(entry) in owned
-                or _MADE_BY_VENV_TOOLS.fullmatch(name)
-                or (name == "lib64" and entry.is_symlink())
-            ):
-                continue
-            if entry.is_dir() and not _is_link(entry) and any(entry.iterdir()):
-                folders.append(entry)
-            elif not (entry.is_dir() and re.fullmatch(r"include(/python[\d.]+)?", name, re.IGNORECASE)):
-                yield entry
+class _Succession:
+    """This class compares a venv with the venv that follows it."""
+
+    def __init__(self, old: Venv, new: Venv) -> None:
+        self.old, self.new = old, new
+        self._old_site, self._scripts = old.site_packages, old.python.parent
+        self.owners = Owners(installed_in(self._old_site))
+
+    def entries(self, *, through_layout: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
+        """Yield the old venv's files, links and empty folders, each with its name from the top of the venv.
+
+        With `through_layout`, a link that stands for site-packages or another folder that uv needs is read as
+        that folder.
+        """
+        layout = {
+            self._old_site,
+            *self._old_site.parents,
+            self._scripts,
+            *(p.info for p in self.owners.packages),
+        }
+        skipped = immovable_names(self.old)
+        pending = [(entry.name, entry) for entry in os.scandir(self.old.path) if entry.name not in skipped]
+        while pending:
+            name, entry = pending.pop()
+            is_entered = is_folder(entry) or (through_layout and entry.is_dir() and Path(entry) in layout)
+            children = [(f"{name}/{child.name}", child) for child in os.scandir(entry)] if is_entered else []
+            pending += children
+            if not children:
+                yield name, entry
+
+    def is_installed(self, name: str, entry: os.DirEntry[str]) -> bool:
+        """Return whether a package or a tool that makes venvs put this entry there."""
+        if not is_link(entry):
+            return path_key(entry.path) in self.owners.files or bool(_MADE_BY_VENV_TOOLS.fullmatch(name))
+        is_pythons = name == "lib64" or re.fullmatch(_PYTHON, name, re.IGNORECASE)
+        return bool(is_pythons) or not self.owners.is_users_link(Path(entry))
+
+    @cached_property
+    def _new_site(self) -> Path:
+        return self.new.site_packages
+
+    def counterpart(self, path: Path) -> Path:
+        """Return the place in the new venv for a path of the old one, whose Python may be another."""
+        if path.is_relative_to(self._old_site):
+            return self._new_site / path.relative_to(self._old_site)
+        return self.new.path / path.relative_to(self.old.path)
+
+    def is_reachable(self, path: Path) -> bool:
+        """Return whether no file and no link stands in the place of a folder above this new path."""
+        parents = (self.new.path / parent for parent in path.relative_to(self.new.path).parents[:-1])
+        return all(is_folder(parent) or not os.path.lexists(parent) for parent in parents)
+
+    def stays(self, package: Installed) -> bool:
+        """Return whether the new venv has this very install of the package."""
+        return _is_copy(file_list(package), self.counterpart(file_list(package)))
+
+    def has_place(self, source: Path) -> bool:
+        """Return whether this file or link of the user's can be where it was.
+
+        A link that stood in for a package's files has no place once that package is gone.
+        """
+        destination = self.counterpart(source)
+        if os.path.lexists(destination) or not self.is_reachable(destination):
+            return False
+        return not is_link(source) or all(map(self.stays, {p for p, _ in self.owners.under(source)}))
+
+    def was_edited(self, name: str, path: Path) -> bool:
+        """Return whether a file that a package or a tool installed has been edited since."""
+        if name.startswith(f"{self.old.zluda.name}/"):
+            records = [self.old.path / STATE]
+        elif re.fullmatch(_ACTIVATION, name, re.IGNORECASE):
+            records = list(map(file_list, self.owners.packages))
+        else:
+            return self.owners.is_edited(path)
+        times = [record.stat().st_mtime_ns for record in records if record.exists()]
+        return bool(times) and path.is_file() and path.stat().st_mtime_ns > min(times)
 
 
-def _is_link(path: Path) -> bool:
-    """Return whether the path is a symbolic link or a Windows junction.
+def _is_copy(source: str | Path, copy: str | Path) -> bool:
+    """Return whether `copy` is what `_reproduce` makes of `source` as that is now."""
+    try:
+        first, second = os.lstat(source), os.lstat(copy)
+    except OSError:
+        return False
+    if first.st_ino and os.path.samestat(first, second):
+        return True
+    source, copy = Path(source), Path(copy)
+    if is_link(source) or is_link(copy):
+        return is_link(source) and is_link(copy) and source.readlink() == copy.readlink()
+    if source.is_dir():
+        return copy.is_dir()
+    return (first.st_size, first.st_mtime_ns) == (second.st_size, second.st_mtime_ns)
 
-    People use junctions to keep a folder of models on another drive.
-    """
-    return path.is_symlink() or bool(getattr(path.lstat(), "st_reparse_tag", 0) == _WINDOWS_JUNCTION_TAG)
 
-
-def _copy(source: Path, destination: Path) -> None:
-    """Reproduce a file, a link or an empty folder at the destination."""
+def _reproduce(source: Path, destination: Path) -> None:
+    """Reproduce a file, a link or an empty folder. A file becomes a hard link, which takes no space."""
     destination.parent.mkdir(parents=True, exist_ok=True)
-    if _is_link(source):
-        destination.symlink_to(source.readlink(), source.is_dir())
+    if is_link(source):
+        copy_link(source, destination)
     elif source.is_dir():
         destination.mkdir(exist_ok=True)
     else:
-        link_or_copy(str(source), str(destination))
+        link_or_copy(source, destination)
 
 
-def carry_over(venv: Venv, stage: Venv) -> list[Finding]:
-    """Copy the user's files into a new venv whose packages are already installed.
+def clone(venv: Venv, stage: Venv) -> None:
+    """Fill the stage with the venv's Python and packages, for uv to change in place of the originals."""
+    succession, made = _Succession(venv, stage), set()
+    try:
+        for name, entry in succession.entries(through_layout=True):
+            if not succession.is_installed(name, entry):
+                continue
+            if (folder := name.rpartition("/")[0]) in made and entry.is_file(follow_symlinks=False):
+                link_or_copy(entry.path, f"{stage.path}/{name}")  # Most files take this quick way.
+            else:
+                _reproduce(Path(entry), stage.path / name)
+                made.add(folder)
+    except OSError as error:
+        fix = "Check its permissions and the free space."
+        raise OutsideError(f"cannot copy {venv.path}: {error}", fix, id=finding_ids.DISK) from None
+    # In a relocatable venv, the scripts that uv writes do not hold the stage's temporary path.
+    config = re.sub(rb"(?m)^relocatable\s*=.*\n?", b"", (venv.path / "pyvenv.cfg").read_bytes())
+    write_atomically(stage.path / "pyvenv.cfg", config.rstrip() + b"\nrelocatable = true\n")
+    stage.site_packages.mkdir(parents=True, exist_ok=True)
+    mend_prompt(stage)
 
-    If a package has a different file at the same path, the package's file stays. The user's file then goes
-    into a separate folder, and the returned warning says where.
+
+def carry_over(venv: Venv, stage: Venv) -> None:
+    """Add the user's files and links to a stage whose packages are installed, wherever they have a place.
+
+    What has no place, or cannot be reproduced, is left to `rescue`.
     """
-    displaced = []
-    for source in _user_files(venv) if venv.exists else ():
-        name = source.relative_to(venv.path)
-        destination = stage.path / name
-        if source.is_relative_to(venv.site_packages):
-            destination = stage.site_packages / source.relative_to(venv.site_packages)
-        if not (os.path.lexists(destination) or any(parent.is_file() for parent in destination.parents)):
-            _copy(source, destination)
-        elif not _same_content(source, destination):
-            aside = Path(_DISPLACED_FOLDER, name)
-            while os.path.lexists(venv.path / aside):
-                aside = aside.with_name(f"{aside.name}~")
-            _copy(source, stage.path / aside)
-            displaced.append(name.as_posix())
-    if not displaced:
-        return []
-    listed = ", ".join(displaced[:5]) + (f" and {len(displaced) - 5} more" if len(displaced) > 5 else "")
-    message = f"the new venv has its own files where you had {listed}"
-    return [
-        Finding(
-            finding_ids.FILES_MOVED, "warning", (), message, f"Yours are in {venv.path / _DISPLACED_FOLDER}."
+    succession = _Succession(venv, stage)
+    for name, entry in succession.entries(through_layout=True) if venv.exists else ():
+        if succession.is_installed(name, entry):
+            continue
+        if succession.has_place(source := Path(entry)):
+            with suppress(OSError):
+                _reproduce(source, succession.counterpart(source))
+        elif is_link(source):
+            # Several packages may lie behind one link, as under `nvidia`. Those that stay need their files.
+            for package, file in succession.owners.under(source):
+                if file.is_file() and succession.stays(package) and succession.has_place(file):
+                    _reproduce(file, succession.counterpart(file))
+
+
+def rescue(old: Venv, venv: Venv, *, has_been_used: bool) -> list[Finding]:
+    """Give the venv all of the user's that only the old venv has, and return warnings of what was set aside.
+
+    This needs nothing but the two folders, so the next sync can do it for one that was killed. Then the venv
+    `has_been_used`, and none of its files may be taken for a mere copy.
+    """
+    succession, kept = _Succession(old, venv), Kept(venv.path)
+    new_owners = Owners(installed_in(venv.site_packages))
+    for name, entry in succession.entries(through_layout=False):
+        if _is_copy(entry.path, f"{venv.path}/{name}") or _PROJECT_LINKS.fullmatch(name):
+            continue
+        source = Path(entry)
+        is_edit = succession.is_installed(name, entry)
+        if is_edit and (is_link(entry) or not succession.was_edited(name, source)):
+            continue
+        destination = succession.counterpart(source)
+        are_files = all(path.is_file() and not is_link(path) for path in (source, destination))
+        if _is_copy(source, destination) or (are_files and filecmp.cmp(source, destination, shallow=False)):
+            continue
+        is_saved_again = (
+            are_files
+            and not (has_been_used or is_edit or new_owners.of(destination))
+            and succession.is_reachable(destination)
+            and source.stat().st_mtime_ns >= destination.stat().st_mtime_ns
         )
-    ]
-
-
-def _same_content(source: Path, destination: Path) -> bool:
-    if source.is_dir():
-        return destination.is_dir() and not _is_link(source)
-    return source.is_file() and destination.is_file() and filecmp.cmp(source, destination, shallow=False)
+        if is_saved_again or (not is_edit and succession.has_place(source)):
+            destination.parent.mkdir(parents=True, exist_ok=True)
+            source.replace(destination)
+        elif not is_folder(entry):
+            kept.keep(source, Path(name), is_edit=is_edit)
+    return kept.findings()
 
 
 def unlink_project(site_packages: Path, package: Installed) -> None:
@@ -115,9 +230,9 @@ def unlink_project(site_packages: Path, package: Installed) -> None:
     link, paths = site_packages / package.info.name, site_packages / "easy-install.pth"
     if not link.is_file():
         return
-    project = _normalized(site_packages / os.fsdecode(link.read_bytes().partition(b"\n")[0].strip()))
+    project = path_key(site_packages / os.fsdecode(link.read_bytes().partition(b"\n")[0].strip()))
     if paths.is_file():
         lines = paths.read_bytes().splitlines(keepends=True)
-        others = [line for line in lines if _normalized(site_packages / os.fsdecode(line.strip())) != project]
+        others = [line for line in lines if path_key(site_packages / os.fsdecode(line.strip())) != project]
         write_atomically(paths, b"".join(others))
     link.unlink()

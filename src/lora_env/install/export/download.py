@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-import shutil
 import sys
 import tempfile
 from collections.abc import Callable, Collection
@@ -14,12 +13,12 @@ from packaging.utils import InvalidWheelFilename, parse_wheel_filename
 from packaging.version import Version
 
 from lora_env import finding_ids, uv
-from lora_env.errors import OutsideError, Refusal
+from lora_env.errors import OutsideError, Refusal, UsageError
+from lora_env.files import write_atomically
 from lora_env.findings import Finding
 from lora_env.index.git import check_out
 from lora_env.index.pages import File
 from lora_env.index.sources import Sources
-from lora_env.install.destination.staging import remove_tree
 from lora_env.install.gpu import zluda_release
 from lora_env.install.packages import space, transfer
 from lora_env.install.packages.addresses import find_files, hash_mismatch
@@ -38,6 +37,7 @@ from lora_env.matrix.load import Matrix
 from lora_env.platforms import BASELINE_GLIBC, MACOS, tag_ranks
 from lora_env.target import Target
 from lora_env.text import last_lines, size_in_words
+from lora_env.trees import remove_tree
 from lora_env.values import Struct, field
 
 
@@ -99,6 +99,13 @@ class Download(Struct):
                 self._fetch_tools([PIP], (), "a Python that comes without pip", Path(scratch), required=False)
         self._fetch_zluda()
 
+    def _writable(self, path: Path) -> Path:
+        """Return the path, or raise an error if a write would replace the user's file or follow a link."""
+        if not self.folder.is_free(path):
+            message = f"{path} is a file that lora-env did not write, or lies behind a link"
+            raise UsageError(message, "Move it away, or name another folder with -o.")
+        return path
+
     def _record_fetched(self, path: Path, sha256: str) -> Path:
         self.folder.record_hash(path, sha256)
         self.fetched.add(path)
@@ -107,11 +114,9 @@ class Download(Struct):
     def _fetch_file(self, package: LockedPackage, file: File) -> Path:
         usual_path, path_by_hash = self.folder.possible_paths(package)
         # Another file of the same name is replaced only if it is a damaged copy of this file.
-        path = (
-            path_by_hash
-            if usual_path.exists() and self.folder.recorded_hash(usual_path) != file.sha256
-            else usual_path
-        )
+        recorded = self.folder.recorded_hash(usual_path)
+        is_ours = self.folder.is_free(usual_path) and recorded in (None, file.sha256)
+        path = usual_path if is_ours else self._writable(path_by_hash)
         self.announce(f"Downloading {file.name}{f' ({size_in_words(file.size)})' if file.size else ''}")
         if not (sha256 := transfer.fetch(self.sources.http, file, path)):
             raise hash_mismatch(package, self.sources.index(package.source).url)
@@ -128,10 +133,11 @@ class Download(Struct):
             self.sources.http,
             checkout / package.name,
         )
-        path.parent.mkdir(parents=True, exist_ok=True)
+        self._writable(path).parent.mkdir(parents=True, exist_ok=True)
         pack(checkout / package.name, partial := path.with_name(f"{path.name}.part"))
         remove_tree(checkout)
-        return self._record_fetched(partial.replace(path), sha256_of(path))
+        self._record_fetched(path, sha256_of(partial))
+        return partial.replace(path)
 
     def _fetch_zluda(self) -> None:
         if not (locked := self.lock.zluda):
@@ -141,9 +147,8 @@ class Download(Struct):
         if not self.folder.is_intact(path):
             archive, findings = zluda_release.fetch(self.matrix.zluda, locked, lambda: self.sources)
             self.findings += findings
-            path.parent.mkdir(parents=True, exist_ok=True)
-            shutil.copyfile(archive, path)
-            self._record_fetched(path, sha256_of(archive))
+            self._record_fetched(self._writable(path), sha256_of(archive))
+            write_atomically(path, archive.read_bytes())
 
     @property
     def _index_variables(self) -> dict[str, str]:
@@ -214,6 +219,8 @@ class Download(Struct):
             self.files.add(path := self.folder.build_tools / file.name)
             if self.folder.is_intact(path):
                 continue
+            if sha256_of(path) != file.sha256:
+                self._writable(path)
             self.announce(f"Downloading {file.name}, for {purpose}")
             if not (sha256 := transfer.fetch(self.sources.http, file, path)):
                 message = f"{file.name} does not have the sha256 that its index gives"

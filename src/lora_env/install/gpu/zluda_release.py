@@ -18,11 +18,11 @@ from lora_env.files import cache_dir, write_atomically
 from lora_env.findings import Finding
 from lora_env.index.client import download
 from lora_env.index.sources import Sources
-from lora_env.install.destination.staging import remove_tree
 from lora_env.install.gpu.zluda import required_files
 from lora_env.install.packages.wheel_folder import sha256_of
 from lora_env.lockfile.model import LockedZluda
 from lora_env.matrix.zluda import Zluda
+from lora_env.trees import remove_tree
 
 MIRROR_VARIABLE = "LORA_ENV_ZLUDA_URL"
 _LIMITS = Limits(size=2 << 30, members=10_000)

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Callable, Mapping, Sequence
+import time
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 
 from lora_env.environment.venvs import Installed
@@ -11,11 +12,13 @@ from lora_env.errors import OutsideError
 from lora_env.index.git import git_environment
 from lora_env.install.packages.kinds import describe_source, is_wheel
 from lora_env.install.packages.locator import PackageLocator
+from lora_env.install.packages.originals import Originals
 from lora_env.install.packages.pip_commands import ENVIRONMENT_UNCHANGED, UvPip, uv_failure
 from lora_env.install.packages.pylock import Entry, unhashed_wheel_entry
 from lora_env.install.packages.uv_cache import UvCacheHints
 from lora_env.install.packages.wheels import WheelInstaller
 from lora_env.lockfile.model import LOCAL, LockedPackage
+from lora_env.text import first_few
 from lora_env.values import Struct, replace
 
 
@@ -28,6 +31,8 @@ class Installer(Struct, frozen=True):
     pip: UvPip
     locator: PackageLocator
     announce: Callable[[str], None]
+    thorough: bool = False
+    """If this is True, every installed file is hashed, and not just those whose size or time is suspect."""
 
     def with_prefix(self, prefix: Path) -> Installer:
         """Return an installer that puts packages under `prefix` and leaves the Python's own alone."""
@@ -50,14 +55,52 @@ class Installer(Struct, frozen=True):
         for package in itertools.filterfalse(is_wheel, cached):
             self.announce(f"Reusing uv's build of {package.name}; if that is gone, building runs its code")
         entries = [*cached.values(), *([unhashed_wheel_entry(pip_wheel)] if pip_wheel else [])]
-        succeeded = replace(self.pip, offline=True).install(entries, quiet=True, reinstall=False)
-        return {entry["name"] for entry in entries} if succeeded else set()
+        started, names = time.time_ns(), {entry["name"] for entry in entries}
+        if not replace(self.pip, offline=True).install(entries, quiet=True, reinstall=False):
+            return set()
+
+        def again(installer: Installer, edited: Collection[str]) -> None:
+            installer.install([package for package in cached if package.name in edited])
+            if pip_wheel and "pip" in edited:
+                installer.install_pip(pip_wheel)
+
+        self._verify(names, started, again)
+        return names
+
+    def _verify(
+        self, names: Collection[str], started_ns: int, again: Callable[[Installer, Collection[str]], None]
+    ) -> None:
+        """Make sure that uv has installed these packages, and with none of the edits that its cache may hold.
+
+        `again` installs some of them once more, with the installer that it is given.
+        """
+        installed = self.pip.installed()
+        if missing := sorted(set(names) - installed.keys()):
+            message = f"uv reported success, but did not install {first_few(missing)}"
+            raise OutsideError(message, f"Run the command again with --verbose. {ENVIRONMENT_UNCHANGED}")
+        originals = Originals(started_ns, thorough=self.thorough)
+        if self.pip.no_cache or not (
+            edited := {n: files for n in names if (files := originals.restore(installed[n]))}
+        ):
+            return
+        listed = first_few(sorted(file for files in edited.values() for file in files))
+        problem = f"uv's cache holds an edited copy of {listed}"
+        self.announce(f"{problem}, so the original is fetched again")
+        try:
+            again(replace(self, pip=replace(self.pip, no_cache=True)), edited)
+        except OutsideError as error:
+            fix = f"Run the command where the package can be fetched. {ENVIRONMENT_UNCHANGED}"
+            raise OutsideError(f"{problem}, and the original is not to be had: {error}", fix) from None
+        installed = self.pip.installed()
+        for name, files in edited.items():
+            originals.remember(installed[name], files)
 
     def install(self, packages: Sequence[LockedPackage]) -> None:
         """Install the wheels, and then build and install the other packages.
 
         The wheels come first, so that they are in uv's cache for the next attempt if a build fails.
         """
+        started = time.time_ns()
         wheels = [package for package in packages if is_wheel(package)]
         to_build = [package for package in packages if not is_wheel(package)]
         source_entries = self.locator.entries(to_build) if to_build else []
@@ -73,6 +116,10 @@ class Installer(Struct, frozen=True):
                 UvCacheHints().remember_folder(package, self.locator.root)
             elif "sdist" in entry:
                 UvCacheHints().remember_file(package, entry["sdist"].get("url", ""))
+        by_name = {package.name: package for package in packages}
+        self._verify(
+            by_name, started, lambda installer, names: installer.install([by_name[n] for n in names])
+        )
 
     def build(
         self,
@@ -112,15 +159,25 @@ class Installer(Struct, frozen=True):
 
     def install_pip(self, wheel: Path | None) -> None:
         """Install pip from `wheel`, or else from the index, since some Pythons come without that wheel."""
-        flags = ("--quiet", "--no-deps", "--only-binary", ":all:")
+        started, flags = time.time_ns(), ("--quiet", *self._unlocked_flags())
         if not (self.pip.run("install", *flags, wheel) if wheel else self.install_unlocked(*flags, "pip")):
             raise uv_failure("install pip")
+        self._verify(["pip"], started, lambda installer, _: installer.install_pip(wheel))
+
+    def _unlocked_flags(self) -> list[str]:
+        return ["--no-deps", "--only-binary", ":all:", *(["--reinstall"] if self.pip.no_cache else [])]
 
     def reinstall_added_by_hand(self, packages: Sequence[Installed]) -> None:
         """Install the same versions of the packages that the user added to a venv of another Python."""
         pins = [f"{package.name}=={package.version}" for package in packages]
-        if not self.install_unlocked("--no-deps", "--only-binary", ":all:", "--", *pins):
+        started, by_name = time.time_ns(), {package.name: package for package in packages}
+        if not self.install_unlocked(*self._unlocked_flags(), "--", *pins):
             raise OutsideError(
                 f"what you added by hand cannot be installed for the lock's Python: {' '.join(pins)}",
                 f"Pass --exact to go on without it, or --venv to use another folder. {ENVIRONMENT_UNCHANGED}",
             )
+        self._verify(
+            by_name,
+            started,
+            lambda installer, names: installer.reinstall_added_by_hand([by_name[n] for n in names]),
+        )

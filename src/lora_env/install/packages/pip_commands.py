@@ -7,7 +7,9 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from lora_env import uv
+from lora_env.environment.venvs import Installed, Venv, installed_in
 from lora_env.errors import OutsideError
+from lora_env.install.destination.in_place import sites_under
 from lora_env.install.packages.pylock import Entry, compact_toml
 from lora_env.values import Struct
 
@@ -28,6 +30,13 @@ class UvPip(Struct, frozen=True):
     offline: bool
     prefix: Path | None = None
     """If this folder is given, packages are installed under it, and the Python's own are left alone."""
+    no_cache: bool = False
+    """If this is True, uv neither reads nor fills its cache."""
+
+    def installed(self) -> dict[str, Installed]:
+        """Return the packages in the place that uv installs into: the prefix, or else the Python's venv."""
+        sites = sites_under(self.prefix) if self.prefix else {Venv(self.python.parents[1]).site_packages}
+        return {package.name: package for site in sites for package in installed_in(site)}
 
     def run(
         self,
@@ -39,6 +48,7 @@ class UvPip(Struct, frozen=True):
     ) -> bool:
         """Run `uv pip VERB` and return whether it succeeded. `quiet` hides all of uv's output."""
         command = ("pip", verb, "--python", self.python, *(["--offline"] if self.offline else []), *arguments)
+        env = {**(env or {}), "UV_NO_CACHE": "1"} if self.no_cache else env
         if quiet:
             return uv.capture(*command, cwd=self.scratch, env=env).returncode == 0
         bars = verb == "install" and not self.offline

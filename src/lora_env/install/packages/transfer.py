@@ -79,6 +79,8 @@ def fetch(http: Http, file: File, destination: Path) -> str | None:
         return file.sha256
     destination.parent.mkdir(parents=True, exist_ok=True)
     partial = destination.with_name(f"{destination.name}.part")
+    if partial.is_symlink():
+        raise OutsideError(f"{partial} is a link, and is in the way of a download", "Move it away.")
     # An existing part may be the start of another file, so a resumed download gets a second attempt.
     for _ in range(2 if partial.exists() else 1):
         if source := path_of(file.url):

@@ -5,7 +5,6 @@ docs/sync.md describes the folder's layout.
 
 from __future__ import annotations
 
-import contextlib
 import hashlib
 import re
 import threading
@@ -15,9 +14,11 @@ from pathlib import Path
 
 from lora_env import finding_ids
 from lora_env.errors import OutsideError, Refusal
-from lora_env.files import write_atomically
+from lora_env.files import decode, write_atomically
 from lora_env.findings import Finding
 from lora_env.lockfile.model import GIT, LOCAL, Lock, LockedPackage, LockedZluda
+from lora_env.text import first_few
+from lora_env.trees import first_link
 
 _SUMS_FILE = "SHA256SUMS"
 _DOWNLOAD_AGAIN = "Run `lora-env download` for this lock where there is a network, and copy the whole folder."
@@ -45,11 +46,15 @@ class WheelFolder:
         self.path = path.resolve()
         self.build_tools = self.path / "build-tools"
         self._write_lock = threading.Lock()
-        self._hashes: dict[Path, str] = {}
-        with contextlib.suppress(FileNotFoundError):
-            text = (self.path / _SUMS_FILE).read_text("utf-8", "replace")
-            lines = re.findall(r"^(\w{64})  (.+)$", text, re.MULTILINE)
-            self._hashes = {self.path / name: sha256 for sha256, name in lines}
+        self._sums = self.path / _SUMS_FILE
+        if self._sums.is_symlink() or b"\0" in self._lines_of_sums():
+            # This is somebody's link, or their UTF-16 text, to which no line can be added.
+            self._sums = self.path / f"{_SUMS_FILE}.lora-env"
+        lines = re.findall(r"^(\w{64}) [ *](.+)$", decode(self._lines_of_sums()), re.MULTILINE)
+        self._hashes = {self.path / name: sha256.lower() for sha256, name in lines}
+
+    def _lines_of_sums(self) -> bytes:
+        return self._sums.read_bytes() if self._sums.is_file() else b""
 
     def possible_paths(self, package: LockedPackage) -> list[Path]:
         """Return the paths at which the package's file may lie, the usual path first.
@@ -69,15 +74,22 @@ class WheelFolder:
         return self._hashes.get(path)
 
     def record_hash(self, path: Path, sha256: str) -> None:
-        """Write a file's hash to SHA256SUMS. Several threads may call this at once."""
+        """Add a file's hash to SHA256SUMS, and leave its other lines. Several threads may call this at once.
+
+        Only the line for an earlier file of that name in one of our own subfolders is taken out.
+        """
         with self._write_lock:
-            if self._hashes.get(path) != sha256:
+            if (previous := self._hashes.get(path)) != sha256:
                 self._hashes[path] = sha256
-                lines = (
-                    f"{digest}  {file.relative_to(self.path).as_posix()}\n"
-                    for file, digest in sorted(self._hashes.items())
-                )
-                write_atomically(self.path / _SUMS_FILE, "".join(lines).encode())
+                name, text = path.relative_to(self.path).as_posix(), self._lines_of_sums()
+                if path.parent != self.path:
+                    text = text.replace(f"{previous}  {name}\n".encode(), b"")
+                line_end = b"\n" if text and not text.endswith(b"\n") else b""
+                write_atomically(self._sums, text + line_end + f"{sha256}  {name}\n".encode())
+
+    def is_free(self, path: Path) -> bool:
+        """Return whether `download` may write this path: it is unused, or holds a file that is recorded."""
+        return not first_link(path, self.path) and (path in self._hashes or not path.exists())
 
     def is_intact(self, path: Path) -> bool:
         """Return whether the file exists and has the hash that SHA256SUMS records."""
@@ -129,8 +141,7 @@ class WheelFolder:
         """Raise an error that names the missing files, or else the damaged files, if there are any."""
 
         def listed(paths: Sequence[Path]) -> str:
-            names = [path.relative_to(self.path).as_posix() for path in paths]
-            return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+            return first_few([path.relative_to(self.path).as_posix() for path in paths])
 
         if missing := [path for path in bad_paths if not path.is_file()]:
             message = f"{self.path} lacks {listed(missing)}"

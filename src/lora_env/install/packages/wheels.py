@@ -16,10 +16,10 @@ from functools import cached_property
 from pathlib import Path
 
 from lora_env import uv
-from lora_env.files import cache_dir, path_of
+from lora_env.files import cache_dir, path_of, write_atomically
 from lora_env.index.pages import File
 from lora_env.index.sources import Sources
-from lora_env.install.destination.staging import one_at_a_time, remove_tree
+from lora_env.install.destination.staging import one_at_a_time
 from lora_env.install.packages import space, transfer
 from lora_env.install.packages.addresses import find_files, hash_mismatch
 from lora_env.install.packages.pip_commands import UvPip, uv_failure
@@ -27,7 +27,11 @@ from lora_env.install.packages.pylock import Entry, file_entry
 from lora_env.install.packages.uv_cache import UvCacheHints
 from lora_env.lockfile.model import LockedPackage
 from lora_env.text import counted, size_in_words
+from lora_env.trees import remove_tree
 from lora_env.values import Struct, replace
+
+DOWNLOAD_LIST = "lora-env-files.txt"
+"""This file in a download folder names the wheels that go there, so that `cache clean` knows them."""
 
 
 class WheelInstaller(Struct, dict=True):
@@ -65,7 +69,9 @@ class WheelInstaller(Struct, dict=True):
             was_interrupted = folder.exists()
             if not (was_interrupted or self.pip.offline):
                 self._require_room()
-                folder.mkdir(parents=True)
+                write_atomically(
+                    folder / DOWNLOAD_LIST, "\n".join(p.files[0].name for p in self.packages).encode()
+                )
             must_resume = was_interrupted or not self._install_with_uv_downloads()
             fetched_without_uv = self._install_with_resumable_downloads(folder) if must_resume else []
             remove_tree(folder)

@@ -76,12 +76,12 @@ def repair_environment(
                     path = display_path(environment.root)
                     raise Refusal(left, [f"The repair did not work, so {path} is left as it was."])
 
-            apply_repair(environment, repair, locker.fetcher.sources, verify, listener.progress)
+            set_aside = apply_repair(environment, repair, locker.fetcher.sources, verify, listener.progress)
     except LoraEnvError:
         listener.notice(errors)
         raise
     listener.repaired(environment)
-    return examine(Environment.at(environment.root))
+    return examine(Environment.at(environment.root)).with_findings(*set_aside)
 
 
 def _import_holds(before: Verdict, locker: Locker) -> ImportHolds | None:
