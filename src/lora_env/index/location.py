@@ -117,5 +117,7 @@ def unused_indexes() -> Iterator[Finding]:
             f"{place} is not used by lora-env, so a private package would be looked for "
             "on the default index, where a stranger may have taken its name"
         )
-        fix = "To use that index, add an --extra-index-url line to the requirements file."
+        fix = (
+            "To use it, add an --extra-index-url line to the requirements file, or --find-links for a folder."
+        )
         yield Finding(finding_ids.INDEX_UNUSED, "warning", (), message, fix)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 from lora_env.errors import UsageError
@@ -34,6 +34,7 @@ class LockFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.locks: dict[Path, Lock] = {}
+        self._drivers_apart: Collection[str | None] | None = None
         self.unreadable: dict[Path, UsageError] = {}
         if path.exists() and not path.is_dir():
             raise UsageError(f"{path} is a file, not a folder for lockfiles", "Name a folder.")
@@ -46,10 +47,24 @@ class LockFolder:
                     self.unreadable[file] = error
 
     def find(self, target: Target) -> Path | None:
-        """Return the path of the lock that was made for exactly this target, or None."""
-        return next(
-            (path for path, lock in self.locks.items() if _identity(lock.target) == _identity(target)), None
-        )
+        """Return the path of the lock that was made for this target, or that it takes over, or None."""
+        exact = (path for path, lock in self.locks.items() if _identity(lock.target) == _identity(target))
+        if (path := next(exact, None)) or self._drivers_apart is None:
+            return path
+        others = [
+            path
+            for path, lock in self.locks.items()
+            if _identity(replace(lock.target, driver=target.driver)) == _identity(target)
+            and lock.target.driver not in self._drivers_apart
+        ]
+        return others[0] if len(others) == 1 else None
+
+    def ignore_driver(self, apart: Collection[str | None]) -> None:
+        """From now on, let a target with no lock take over the only one that differs just in its driver.
+
+        The locks for the drivers in `apart` are not taken over.
+        """
+        self._drivers_apart = apart
 
     def nearest(self, target: Target, *, any_python: bool) -> Path | None:
         """Return the path of this target's lock, or with `any_python` of one that differs only in Python."""

@@ -10,7 +10,7 @@ from lora_env.errors import LoraEnvError
 from lora_env.findings import Finding
 from lora_env.input_options import InputOptions
 from lora_env.lockfile.folder import DEFAULT_FOLDER, LockFolder
-from lora_env.machine.targets import ResolvedTarget
+from lora_env.machine.targets import ResolvedTarget, parse_driver
 from lora_env.operations.listener import Listener
 from lora_env.operations.steps.backends import job_for
 from lora_env.operations.steps.disk import disk_error
@@ -59,6 +59,9 @@ def lock(request: LockRequest, listener: Listener) -> LockOutcome:
     folder = LockFolder(request.output or workspace.root / DEFAULT_FOLDER)
     targets = requested_targets(workspace, request.targets)
     results: list[SavedLock | TargetFailure] = [TargetFailure(error) for error in targets.errors]
+    if (request.upgrade or request.upgrade_packages) and not request.targets.all_targets:
+        # An upgrade is of the lock that is there, unless the settings give that lock a target of its own.
+        folder.ignore_driver(apart={parse_driver(spec.driver) for spec in workspace.settings.targets})
 
     jobs, read = [], partial(_read_inputs, workspace, folder, request, listener)
     for resolved in targets.resolved:
