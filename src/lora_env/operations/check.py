@@ -36,7 +36,7 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     fix: bool = False
     run: bool = False
     """Also take real steps of training in the environment's Python."""
-    step_seconds: float = 300
+    step_seconds: float | None = None
     import_check: bool = True
 
     @property

@@ -35,9 +35,8 @@ def check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--timeout",
         type=_seconds,
-        default=300,
         metavar="SECONDS",
-        help="the time limit for each step of --run (default: 300)",
+        help="the time limit for each step of --run (default: 300, and 3600 on ZLUDA)",
     )
     parser.add_argument(
         "--fix", action="store_true", help="show the smallest repair, and apply it if you agree"
