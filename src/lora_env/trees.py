@@ -71,9 +71,21 @@ def remove_tree(path: Path) -> None:
             if os.name == "nt" and not is_link(Path(name)):
                 Path(name).chmod(stat.S_IWRITE)
                 retry(name)
+            elif retry in (os.unlink, os.rmdir) and Path(name) != path:
+                Path(name).parent.chmod(stat.S_IRWXU)
+                retry(name)
 
     if is_folder(path) and not mounts_in(path):
         shutil.rmtree(path, onerror=retry_read_only)
+
+
+def make_folder_like(source: Path, destination: Path) -> None:
+    """Make a folder and its missing parents, each as private as the folder in its place above `source`."""
+    if not destination.is_dir():
+        make_folder_like(source.parent, destination.parent)
+        destination.mkdir()
+        with suppress(OSError):
+            destination.chmod(stat.S_IMODE(source.stat().st_mode) | stat.S_IRWXU)
 
 
 def link_or_copy(source: str | Path, destination: str | Path) -> None:

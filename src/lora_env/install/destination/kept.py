@@ -38,7 +38,7 @@ class Kept(Struct):
         else:
             source.rename(path)
         if path != self.parent / KEPT_FOLDER / name:
-            shown += f" (as {path.relative_to(self.parent / KEPT_FOLDER).as_posix()})"
+            shown += f" (as {path.relative_to(self.parent).as_posix()})"
         (self._edits if is_edit else self._displaced).append(shown)
 
     def findings(self) -> list[Finding]:

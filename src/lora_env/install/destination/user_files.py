@@ -10,6 +10,7 @@ from __future__ import annotations
 import filecmp
 import os
 import re
+import stat
 from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
@@ -23,7 +24,7 @@ from lora_env.files import write_atomically
 from lora_env.findings import Finding
 from lora_env.install.destination.activation import mend_prompt
 from lora_env.install.destination.kept import Kept
-from lora_env.trees import copy_link, is_folder, is_link, link_or_copy, mounts_in
+from lora_env.trees import copy_link, is_folder, is_link, link_or_copy, make_folder_like, mounts_in
 
 _PYTHON = r"(bin|scripts)/(pythonw?|\N{MATHEMATICAL ITALIC SMALL PI}thon)[\d.]*t?(_d)?(\.exe|\.dll)?"
 _ACTIVATION = r"(bin|scripts)/((de)?activate(\.(bat|csh|fish|nu|ps1|xsh))?|activate_this\.py|pydoc\.bat)"
@@ -139,11 +140,11 @@ def _is_copy(source: str | Path, copy: str | Path) -> bool:
 
 def _reproduce(source: Path, destination: Path) -> None:
     """Reproduce a file, a link or an empty folder. A file becomes a hard link, which takes no space."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
+    make_folder_like(source.parent, destination.parent)
     if is_link(source):
         copy_link(source, destination)
     elif source.is_dir():
-        destination.mkdir(exist_ok=True)
+        make_folder_like(source, destination)
     else:
         link_or_copy(source, destination)
 
@@ -175,8 +176,12 @@ def carry_over(venv: Venv, stage: Venv) -> None:
 
     What has no place, or cannot be reproduced, is left to `rescue`.
     """
+    if not venv.exists:
+        return
+    with suppress(OSError):
+        stage.path.chmod(stat.S_IMODE(venv.path.stat().st_mode))
     succession = _Succession(venv, stage)
-    for name, entry in succession.entries(through_layout=True) if venv.exists else ():
+    for name, entry in succession.entries(through_layout=True):
         if succession.is_installed(name, entry):
             continue
         if succession.has_place(source := Path(entry)):
@@ -215,7 +220,7 @@ def rescue(old: Venv, venv: Venv, *, has_been_used: bool) -> list[Finding]:
             and source.stat().st_mtime_ns >= destination.stat().st_mtime_ns
         )
         if is_saved_again or (not is_edit and succession.has_place(source)):
-            destination.parent.mkdir(parents=True, exist_ok=True)
+            make_folder_like(source.parent, destination.parent)
             source.replace(destination)
         elif not is_folder(entry):
             kept.keep(source, Path(name), is_edit=is_edit)
