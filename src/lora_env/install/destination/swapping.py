@@ -39,7 +39,7 @@ def _cannot_be_renamed(venv: Venv) -> bool:
                 f"{mount} is a mount point among the venv's own files, so the venv is left as it is",
                 "Mount it outside the venv, and put a link to it in its place.",
             )
-    return bool(mounts) or (venv.path.is_dir() and not os.access(folder.parent, os.W_OK))
+    return bool(mounts)
 
 
 def stage_path(venv: Venv) -> Path:
