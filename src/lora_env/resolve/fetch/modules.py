@@ -21,7 +21,7 @@ from lora_env.index.cache import Cache
 from lora_env.index.client import Index
 from lora_env.index.http import DAMAGED
 from lora_env.index.pages import File
-from lora_env.index.remote_zip import open_remote
+from lora_env.index.remote_zip import FIRST_RANGE, open_remote
 from lora_env.lockfile.model import LockedPackage
 from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.resolve.fetch.once import Once
@@ -29,8 +29,8 @@ from lora_env.resolve.fetch.sdists import SourceReader
 
 T = TypeVar("T")
 _READINGS = "modules-1"
-_LISTED_WHOLE = 256 << 10
-"""A wheel up to this size is fetched whole at once, since a second request would cost more than its bytes."""
+_TINY = FIRST_RANGE
+"""The request for the end of a wheel of this size brings all of it."""
 _READ_WHOLE = 24 << 20
 """A wheel up to this size is fetched whole once a module is needed. A larger one is read by range."""
 _RANGE = 512 << 10
@@ -98,7 +98,7 @@ class _Wheel(_Cached):
         super().__init__(name, version, index.cache, file.sha256)
 
     def _list(self) -> Reading:
-        if self._file.size and self._file.size <= _LISTED_WHOLE:
+        if self._file.size and self._file.size <= _TINY:
             return Reading.of_files(self._zip().namelist())
         with self._stream() as stream, zipfile.ZipFile(stream) as wheel:
             reading = Reading.of_files(wheel.namelist())
@@ -126,7 +126,8 @@ class _Wheel(_Cached):
 
     def _open_zip(self) -> zipfile.ZipFile:
         keep = self._open_files.enter_context
-        if (self._file.size or self.reading.file_size) > _READ_WHOLE or path_of(self._file.url):
+        size = self._file.size or self.reading.file_size
+        if not _TINY < size <= _READ_WHOLE or path_of(self._file.url):
             return zipfile.ZipFile(keep(self._stream(_RANGE)))
         copy = Path(keep(tempfile.TemporaryDirectory(ignore_cleanup_errors=True)), "wheel")
         self._index.download(self._file, copy)
