@@ -5,6 +5,8 @@ is one round: it first puts the folder into the state that the row is about, and
 row about a repeated command times the very first repeat, in every round.
 """
 
+import json
+import subprocess
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -15,7 +17,11 @@ from typing import Literal
 from trainer_copy import Command, Measurement, TrainerCopy
 from uv import find_uv_bin
 
+from lora_env.environment.environments import Environment
+from lora_env.environment.installed_modules import installed_packages
+from lora_env.imports.roots import main_modules
 from lora_env.lockfile.folder import LockFolder
+from lora_env.matrix.load import load_matrix
 
 Round = Callable[[], Measurement]
 Sides = tuple[Round, Round | None]
@@ -24,7 +30,9 @@ LORA_ENV = str(Path(sys.executable).with_name("lora-env"))
 UV = find_uv_bin()
 PYTHON_PASS = [sys.executable, "-c", "pass"]
 LOCK = [LORA_ENV, "lock", "--gpu", "a100", "--python", "{}.{}".format(*sys.version_info)]
-LOCK_ALL = [LORA_ENV, "lock", "--all"]
+RESOLVE = [*LOCK, "--no-import-check"]
+"""uv reads no imports, so the rows about resolving leave that out. It has rows of its own."""
+LOCK_ALL = [LORA_ENV, "lock", "--all", "--no-import-check"]
 LOCK_A_BAD_PAIR = [LORA_ENV, "lock", "--gpu", "a100", "torch==2.5.1", "torchvision==0.19.1"]
 SYNC = [LORA_ENV, "sync"]
 UV_PLATFORMS = {
@@ -63,7 +71,7 @@ def uv_compile_commands(trainer: TrainerCopy) -> list[Command]:
     return commands
 
 
-def locking(trainer: TrainerCopy, command: Command = LOCK, *, from_empty_cache: bool) -> Sides:
+def locking(trainer: TrainerCopy, command: Command = RESOLVE, *, from_empty_cache: bool) -> Sides:
     """Compare making a new lock with `uv pip compile`."""
     # These first runs tell which torch to give uv, fill both caches, and let the local index copy its files.
     trainer.run(command)
@@ -84,11 +92,11 @@ def locking(trainer: TrainerCopy, command: Command = LOCK, *, from_empty_cache: 
 
 def warm_lock_beside_python(trainer: TrainerCopy) -> Sides:
     """Compare making a new lock from a warm cache with starting Python."""
-    trainer.run(LOCK)
+    trainer.run(RESOLVE)
 
     def time_lock() -> Measurement:
         trainer.remove("lockfiles")
-        return trainer.run(LOCK)
+        return trainer.run(RESOLVE)
 
     return time_lock, partial(trainer.run, PYTHON_PASS)
 
@@ -118,14 +126,84 @@ def long_lock(trainer: TrainerCopy) -> Sides:
     """Lock a list with ten times as many lines from an empty cache, to measure the memory."""
     with (trainer.folder / "requirements.txt").open("a") as file:
         file.write("\n" + Path(__file__).with_name("more.txt").read_text())
-    trainer.run(LOCK)  # The local index copies its files.
+    trainer.run(RESOLVE)  # The local index copies its files.
+    return partial(time_new_lock, trainer, RESOLVE), None
 
-    def time_lock() -> Measurement:
-        trainer.remove("lockfiles")
+
+def time_new_lock(
+    trainer: TrainerCopy, command: Command, *, from_empty_cache: bool = True, exit_code: int = 0
+) -> Measurement:
+    """Time a `lock` in a folder that has no lock."""
+    trainer.remove("lockfiles")
+    if from_empty_cache:
         trainer.empty_caches("lora-env")
-        return trainer.run(LOCK)
+    return trainer.run(command, exit_code=exit_code)
 
-    return time_lock, None
+
+def reading_imports(trainer: TrainerCopy, *, from_empty_cache: bool) -> Sides:
+    """Compare the time that reading the imports adds to a lock with `uv pip compile` from an empty cache."""
+    trainer.run(LOCK)
+    time_uv = locking(trainer, from_empty_cache=True)[1]
+
+    def time_difference() -> Measurement:
+        without, reading = (
+            time_new_lock(trainer, c, from_empty_cache=from_empty_cache) for c in (RESOLVE, LOCK)
+        )
+        return Measurement(reading.seconds - without.seconds, reading.peak_megabytes)
+
+    return time_difference, time_uv
+
+
+def hard_list(lines: str, trainer: TrainerCopy, exit_code: int = 0) -> Sides:
+    """Compare resolving a list that needs many steps back with `uv pip compile`, from empty caches."""
+    (trainer.folder / "hard.txt").write_text(lines.replace(" ", "\n"))
+
+    def time_uv() -> Measurement:
+        trainer.empty_caches("uv")
+        return trainer.run(
+            [UV, "pip", "compile", "-q", "--generate-hashes", "-p", sys.executable, "hard.txt"]
+        )
+
+    return partial(time_new_lock, trainer, [*RESOLVE, *lines.split()], exit_code=exit_code), time_uv
+
+
+def with_extension(trainer: TrainerCopy) -> Sides:
+    """Compare locking torch with flash-attn and without, from an empty cache."""
+    return partial(time_new_lock, trainer, [*LOCK, "torch", "flash-attn"]), partial(
+        time_new_lock, trainer, [*LOCK, "torch"]
+    )
+
+
+def proven_venv(trainer: TrainerCopy) -> Sides:
+    """Compare a first `sync` with what uv takes to compile, sync and import the same packages."""
+    trainer.run(LOCK)
+    # With hashes uv would refuse the list's `-e .`.
+    compile_list = [word for word in uv_compile_commands(trainer)[0] if word != "--generate-hashes"]
+    sync = [*SYNC, "--gpu", "a100"]
+    report = subprocess.check_output([*sync, "--json"], cwd=trainer.folder, env=trainer.environment)
+    environment = Environment.at(trainer.folder / ".venv")
+    imported = [
+        d
+        for d in installed_packages(environment, ()).distributions
+        if d.name in json.loads(report)["imported"]
+    ]
+    catalog = load_matrix().catalog
+    modules = [
+        module for d in imported for module in (*main_modules(d), catalog.package(d.name).module) if module
+    ]
+    theirs = [
+        compile_list,
+        [UV, "venv", "-p", sys.executable, "uv-venv"],
+        [UV, "pip", "sync", "-p", "uv-venv", compile_list[-1]],
+        [str(trainer.folder / "uv-venv" / "bin" / "python"), "-c", f"import {', '.join(modules)}"],
+    ]
+
+    def time_from_nothing(commands: list[Command]) -> Measurement:
+        trainer.remove(".venv", "uv-venv", "lockfiles", "*.out")
+        trainer.empty_caches("lora-env", "uv")
+        return trainer.run(*commands)
+
+    return partial(time_from_nothing, [sync]), partial(time_from_nothing, theirs)
 
 
 def new_venv(trainer: TrainerCopy, *, from_empty_cache: bool) -> Sides:
@@ -172,6 +250,16 @@ cold_lock_all = partial(locking, command=LOCK_ALL, from_empty_cache=True)
 warm_lock = partial(locking, from_empty_cache=False)
 cold_sync = partial(new_venv, from_empty_cache=True)
 warm_sync = partial(new_venv, from_empty_cache=False)
+cold_imports = partial(reading_imports, from_empty_cache=True)
+warm_imports = partial(reading_imports, from_empty_cache=False)
+old_fastapi = partial(hard_list, "streamlit gradio>=3.50 fastapi==0.94.0")
+boto = partial(hard_list, "boto3 s3fs datasets")
+old_hub = partial(
+    hard_list,
+    "huggingface-hub==0.20.1 transformers diffusers accelerate datasets gradio peft>=0.13",
+    exit_code=1,
+)
+UV_COLD = "uv, empty cache"
 PASS, UV_EACH = "`python -c pass`", "uv once per target"
 
 ROWS = [
@@ -185,6 +273,22 @@ ROWS = [
     Row("lock-warm-mirror", "`lock`, warm cache, no lock", "mirror", warm_lock, "uv", 1.1),
     Row("memory-local", "`lock` of the 10x list, empty cache", "local", long_lock, "", 200),
     Row("memory-mirror", "`lock` of the 10x list, empty cache", "mirror", long_lock, "", 200),
+    Row("hard-fastapi", "`lock`, gradio beside an old fastapi", "mirror", old_fastapi, "uv", 2),
+    Row("hard-boto", "`lock`, boto3 beside s3fs", "mirror", boto, "uv", 2),
+    Row("hard-hub", "`lock`, refusing peft beside an old hub", "mirror", old_hub, "uv", 2),
+    Row("extension", "`lock torch flash-attn`, empty cache", "mirror", with_extension, "`lock torch`", 1.2),
+    Row("imports-cold-local", "Reading imports, empty cache", "local", cold_imports, UV_COLD, 2),
+    Row("imports-cold-mirror", "Reading imports, empty cache", "mirror", cold_imports, UV_COLD, 2),
+    Row("imports-warm-local", "Reading imports, warm cache", "local", warm_imports, UV_COLD, 1),
+    Row(
+        "imports-memory",
+        "`lock` with imports, empty cache",
+        "mirror",
+        lambda t: (partial(time_new_lock, t, LOCK), None),
+        "",
+        300,
+    ),
+    Row("proven", "From empty caches to a proven venv", "mirror", proven_venv, "uv, then imports", 1.3),
     Row("sync-cold", "`sync` into a new venv, empty caches", "mirror", cold_sync, "uv", 1.1),
     Row("sync-warm", "`sync` into a new venv, cached wheels", "mirror", warm_sync, "uv", 1.1),
     Row("sync-again", "`sync` with nothing to do", "mirror", sync_again, PASS, 5),

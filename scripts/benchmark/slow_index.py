@@ -29,8 +29,11 @@ FOLDER = Path(sys.argv[1])
 UPSTREAM = Index(default_index_url, Http(), Cache(FOLDER))
 
 
-def fetch(path: str) -> bytes:
-    """Return the body to serve for a project's page, a file or a wheel's metadata, from the default index."""
+def fetch(path: str, span: str) -> bytes:
+    """Return the body to serve for a project's page, a file or a wheel's metadata, from the default index.
+
+    If `span` is a Range header, the body is that part of the file, after a line with its Content-Range.
+    """
     kind, project, *name = path.strip("/").split("/")
     if kind == "simple":
         url = f"{UPSTREAM.url}{project}/"
@@ -44,7 +47,11 @@ def fetch(path: str) -> bytes:
     if name[0].endswith(".metadata"):
         with UPSTREAM.open_wheel(file) as wheel:
             return wheel_metadata_text(wheel).encode()
-    return UPSTREAM.http.get(file.url, lambda response: response.read())
+    if not span:
+        return UPSTREAM.http.get(file.url, lambda response: response.read())
+    return UPSTREAM.http.get(
+        file.url, lambda part: f"{part.headers['Content-Range']}\n".encode() + part.read(), {"Range": span}
+    )
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -55,15 +62,19 @@ class Handler(BaseHTTPRequestHandler):
 
     def do_GET(self) -> None:
         time.sleep(LATENCY)
-        kept = FOLDER / hashlib.sha256(self.path.encode()).hexdigest()
+        span = self.headers.get("Range", "") if self.path.endswith(".whl") else ""
+        kept = FOLDER / hashlib.sha256((self.path + span).encode()).hexdigest()
         try:
             if not kept.exists():
-                write_atomically(kept, fetch(self.path))
+                write_atomically(kept, fetch(self.path, span))
         except (LoraEnvError, StopIteration):
             self.send_error(404)
             return
         body, is_page = kept.read_bytes(), self.path.startswith("/simple/")
-        self.send_response(200)
+        self.send_response(206 if span else 200)
+        if span:
+            content_range, _, body = body.partition(b"\n")
+            self.send_header("Content-Range", content_range.decode())
         self.send_header("Content-Type", JSON if is_page else "application/octet-stream")
         self.send_header("Cache-Control", f"max-age={600 if is_page else 365000000}, public")
         self.send_header("Content-Length", str(len(body)))
