@@ -5,6 +5,7 @@ import shutil
 import sys
 
 import pytest
+from werkzeug import Response
 
 from support.driver import Project
 from support.fake_index import metadata_text, project_files, wheel_bytes
@@ -165,3 +166,16 @@ def test_a_missing_compiler_is_named_before_any_download(project, index, extensi
     result = project.sync()
     assert (result.code, result.ids(), index.requests) == (1, {"tool-missing"}, [])
     assert ("no-such-compiler" in result.out, "release 11.8" in result.out) == (True, True)
+
+
+def test_a_stacks_index_that_does_not_answer_is_told_from_pypi(project, index):
+    index.wheel("torch", "2.2.1+cu118", at="whl/cu118")
+    project.write("requirements.txt", "torch==2.2.1+cu118\n")
+    ok(project.lock("--gpu", "4090", "--no-torchvision"))
+    project.environment["LORA_ENV_PYTORCH_INDEX_URL"] = f"{index.url}/blocked"
+    index.failures.append(Response(status=451))
+    result = project.sync("--gpu", "4090")
+    (error,) = (finding for finding in result.json["findings"] if finding["severity"] == "error")
+    assert (result.code, error["id"]) == (3, "network")
+    assert "torch 2.2.1+cu118 from pytorch/cu118, not from PyPI" in error["message"]
+    assert "LORA_ENV_PYTORCH_INDEX_URL" in error["fix"]

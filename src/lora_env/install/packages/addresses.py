@@ -9,8 +9,9 @@ from lora_env import finding_ids
 from lora_env.errors import OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.index.pages import File
-from lora_env.index.sources import Sources
+from lora_env.index.sources import Sources, mirror_variable
 from lora_env.lockfile.model import LockedPackage
+from lora_env.matrix.stacks import PYPI
 from lora_env.values import replace
 
 
@@ -22,7 +23,7 @@ def find_file(sources: Sources, package: LockedPackage) -> File:
     """
     locked, index = package.files[0], sources.index(package.source)
     for refresh in (False, True):  # The cached page may be older than the lock.
-        if listed := index.files_named(package.name, locked.name, refresh=refresh):
+        if listed := _listed(sources, package, refresh=refresh):
             break
     else:
         raise OutsideError(
@@ -37,6 +38,27 @@ def find_file(sources: Sources, package: LockedPackage) -> File:
         message = f"{index.url} links {locked.name} to {file.url}, which is not a web address"
         raise OutsideError(message, "Use another index.", id=finding_ids.NETWORK)
     return replace(file, sha256=locked.sha256, size=locked.size or file.size)
+
+
+def _listed(sources: Sources, package: LockedPackage, *, refresh: bool) -> list[File]:
+    """Return the index's entries for the locked file.
+
+    Many networks reach PyPI and not a stack's own index, so a failure there says why that one is needed.
+    """
+    index = sources.index(package.source)
+    try:
+        return index.files_named(package.name, package.files[0].name, refresh=refresh)
+    except OutsideError as error:
+        failure = error.findings[0]
+        if package.source == PYPI or ":" in package.source or failure.id != finding_ids.NETWORK:
+            raise
+        variable = mirror_variable(package.source.partition("/")[0])
+        raise OutsideError(
+            f"the lock takes {package.name} {package.version} from {package.source}, not from PyPI: "
+            f"{failure.message}",
+            f"{failure.fix} To use a mirror of that index, name it in {variable}.",
+            id=failure.id,
+        ) from None
 
 
 def hash_mismatch(package: LockedPackage, index_url: str) -> Refusal:
