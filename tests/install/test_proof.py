@@ -9,6 +9,7 @@ import pytest
 
 from lora_env.environment.probes.attempts import Attempt, Prober
 from lora_env.environment.probes.child import run_child
+from lora_env.install.proof.starting import run_start
 from support.installing import TOOL, Runtime, lock, new_venv, ok
 
 BROKEN = "raise ValueError('it is broken')\n"
@@ -100,6 +101,13 @@ def test_a_missing_system_library_is_named_and_not_repaired(project, index):
     assert "the operating system lacks the library libGL.so.1" in messages(result, "error")
 
 
+def test_a_provider_that_is_installed_and_has_lost_the_module_is_named(project, index):
+    index.wheel("setuptools", "82.0.0")
+    index.wheel("a", "1.0", files={"a/__init__.py": "__import__('pkg_resources')\n"})
+    lock(project, "a\nsetuptools\n")
+    assert "pkg_resources, which setuptools 82.0.0 does not have" in messages(project.sync(), "error")
+
+
 def test_the_settings_beside_a_lock_from_elsewhere_run_nothing(project, index):
     index.wheel("a", "1.0")
     lock(project, "a\n")
@@ -150,6 +158,12 @@ def _python_that_sees(folder):
     venv = new_venv(folder / "venv")
     (venv.site_packages / "site.pth").write_text(str(folder / "site"))
     return venv.python
+
+
+def test_a_start_is_asked_to_send_no_telemetry(tmp_path, monkeypatch):
+    monkeypatch.delenv("DO_NOT_TRACK", raising=False)
+    words = ["python", "-c", "import os; print(os.environ['DO_NOT_TRACK'])"]
+    assert run_start(words, Path(sys.executable), tmp_path, tmp_path, offline=False).last_line == "1"
 
 
 def test_only_the_end_of_a_flood_of_output_is_kept(tmp_path):

@@ -122,6 +122,9 @@ class Diagnosis(Struct, dict=True):
         who = self._with_version(caller) if caller else "the trainer"
         if blame and blame.missing_module and not provider:
             known = self.matrix.catalog.provider_of(blame.missing_module)
+            if known and known in self.versions:
+                lacking = f"which {self._with_version(known)} does not have"
+                return f"{who} imports {blame.missing_module}, {lacking}", f"Use another version of {known}."
             reason = f"{who} imports {blame.missing_module}, which no package here provides"
             return reason, f"Add {known or 'the package that provides it'} to the list, and lock again."
         either = " or ".join(suspects[:2])

@@ -38,6 +38,7 @@ def run_start(words: Sequence[str], python: Path, prefix: Path, root: Path, *, o
     search_path = os.pathsep.join(folders)
     # Into a pipe, Python on Windows writes an encoding that cannot hold a help text in Japanese.
     variables = {**os.environ, "PATH": search_path, "PYTHONIOENCODING": "utf-8", "PYTHONUNBUFFERED": "1"}
+    variables.setdefault("DO_NOT_TRACK", "1")  # A trial is no use of the trainer, and is often made unasked.
     variables.pop("PYTHONHOME", None)
     variables.pop("VIRTUAL_ENV", None)
     if (prefix / "pyvenv.cfg").is_file():
