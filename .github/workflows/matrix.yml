@@ -41,3 +41,4 @@ jobs:
           python-version: "3.12"
       - run: pip install --editable .
       - run: lora-env matrix verify
+      - run: lora-env matrix verify --extensions

@@ -30,7 +30,7 @@ jobs:
         with:
           python-version: "3.12"
       - run: pip install --editable .
-      - run: lora-env matrix add --new ${{ inputs.flavours && '--flavour all' || '' }}
+      - run: lora-env matrix add --new --extensions ${{ inputs.flavours && '--flavour all' || '' }}
       - run: lora-env matrix lint matrices
       - name: Open a pull request
         env:

@@ -98,6 +98,12 @@ PYTHON_CHANGED = _register(
     "python-changed",
     "The lock is for another Python than this machine's, or than the one that the settings name.",
 )
+PREBUILT_WHEEL = _register(
+    "prebuilt-wheel", "An extension's wheel comes from outside PyPI, or a third party offers a newer one."
+)
+SUBSTITUTED = _register(
+    "substituted", "Another package is locked in this one's place: its port, or one that owns the same files."
+)
 LOOSENED = _register("loosened", "`--loosen` changed or dropped a line of the list.")
 EXCLUDE_NEWER = _register(
     "exclude-newer",

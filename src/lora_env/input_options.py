@@ -34,6 +34,7 @@ class InputOptions(Struct, frozen=True, kw_only=True):
     override: tuple[str, ...] = ()
     no_project: bool = False
     no_backend_extra: bool = False
+    trust: tuple[str, ...] = ()
 
     @property
     def names_lists(self) -> bool:

@@ -149,6 +149,12 @@ def test_a_module_that_nothing_provides_needs_every_package_to_be_read(walk):
         ("pkg_resources", "")
     ]
     assert faults(walk("import other", {"lib.pth": "", "lib/inner/other.py": ""})) == []
+    filling_libs_folder = {
+        "caller/__init__.py": "import user",
+        "user.py": "import other",
+        "lib/more/other.py": "",
+    }
+    assert faults(walk(filling_libs_folder, {"lib.pth": ""})) == []
 
 
 def test_the_standard_library_is_the_targets(walk):

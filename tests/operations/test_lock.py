@@ -274,11 +274,11 @@ def test_a_gpu_extension_is_never_built_by_accident(project, index, tmp_path, fi
 
 
 def test_a_known_gpu_extension_is_not_even_downloaded_unless_allowed(project, index):
-    index.sdist("flash_attn", "2.8.3")
-    assert project.lock(*A100, "flash-attn").ids() == {"source-build"}
+    index.sdist("mamba_ssm", "2.2.4")
+    assert project.lock(*A100, "mamba-ssm").ids() == {"source-build"}
     assert not index.asked(".tar.gz")
-    assert project.lock(*A100, "flash-attn", "--allow-source-build", "flash_attn").packages == {
-        "flash-attn": "2.8.3"
+    assert project.lock(*A100, "mamba-ssm", "--allow-source-build", "mamba_ssm").packages == {
+        "mamba-ssm": "2.2.4"
     }
 
 

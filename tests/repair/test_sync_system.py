@@ -81,6 +81,20 @@ def test_preinstalled_torchaudio_and_jax_move_in_step(runtime, pypi):
 
 
 @linux_x86
+def test_a_preinstalled_torchao_that_stops_peft_is_replaced_and_torch_is_not(runtime, pypi):
+    pypi.wheel("peft", "0.20.0", ["torch"])
+    pypi.wheel("torchao", "0.10.0")
+    runtime.preinstall("torch==2.10.0", "peft", "torchao")
+    runtime.write("requirements.txt", "torch==2.10.0\npeft")
+    ok(runtime.lock("--gpu", "t4", "--no-torchvision"))
+    assert runtime.sync("--system").ids() == {"library-mismatch"}
+
+    pypi.wheel("torchao", "0.16.0")
+    assert ok(runtime.sync("--system")).json["installed"] == {"torchao": "0.16.0"}
+    assert ok(runtime.sync("--system")).json["changed"] is False
+
+
+@linux_x86
 def test_one_with_no_fitting_release_is_reported_and_stays(runtime, pypi):
     pypi.wheel("torchaudio", "2.7.1", ["torch==2.7.1"])
     runtime.preinstall("torchaudio")

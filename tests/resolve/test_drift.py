@@ -34,7 +34,7 @@ RADEON = ("--gpu", "RX 6800", "--os", "windows", "--python", "3.10")
         ((*A100, "torch==2.8.0+cu129", "bitsandbytes==0.45.5"), {"bitsandbytes-binary"}),
         ((*A100, "torch==2.6.0", "bitsandbytes==0.44.0"), {"triton-mismatch"}),
         ((*A100, "torch==2.6.0", "triton==3.1.0"), {"triton-mismatch"}),
-        ((*WINDOWS, "torch==2.7.1", "triton"), {"triton-mismatch"}),
+        ((*WINDOWS, "torch==2.7.1", "triton==3.1.0"), {"triton-mismatch"}),
         ((*WINDOWS, "torch==2.7.1", "triton-windows<3.2"), {"triton-mismatch"}),
         ((*A100, "torch==2.6.0", "onnxruntime-gpu==1.32.0"), {"cuda-mismatch"}),
         ((*A100, "torch==2.0.1", "onnxruntime-gpu>=1.23"), {"cuda-mismatch"}),

@@ -16,6 +16,7 @@ from lora_env import finding_ids
 from lora_env.distributions.binaries.readers import READERS, Wheel, assignments
 from lora_env.environment.environments import Environment
 from lora_env.environment.hook_settings import installed_settings
+from lora_env.environment.installed_extensions import installed_build
 from lora_env.environment.inventory import Inventory
 from lora_env.environment.venvs import Installed
 from lora_env.errors import UsageError
@@ -123,7 +124,9 @@ def read_environment(environment: Environment, target: Target, matrix: Matrix) -
     for name, package in environment.installed.items():
         reader = matrix.catalog.package(name).reader
         version, build = (
-            _read_build(package, reader, target, matrix) if reader in READERS else (package.version, None)
+            _read_build(package, reader, target, matrix)
+            if reader in READERS
+            else (package.version, installed_build(package, matrix, target.platform))
         )
         inventory.versions[name] = version
         if build:

@@ -230,7 +230,11 @@ class _Walk:
                 )
                 or (not fault.name and self._makes_modules(fault.provider))
             )
-        extending.update(other for other in self._packages.distributions if other.reading.has_path_file)
+        # A `.pth` file may also point into a folder of its package's name that another distribution fills.
+        with_path_file = [other for other in self._packages.distributions if other.reading.has_path_file]
+        folders = {other.name.replace("-", "_") for other in with_path_file}
+        extending.update(with_path_file)
+        extending.update(one for one in self._packages.distributions if folders & one.reading.modules.keys())
         if any(other.has_copy_of(top) for other in extending if other is fault.caller or other.is_trainers):
             return False
         if provider := self._catalog.provider_of(top):

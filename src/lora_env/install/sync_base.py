@@ -8,11 +8,13 @@ from functools import cache
 from pathlib import Path
 
 from lora_env.environment.environments import Environment
+from lora_env.environment.system_parts import missing_system_parts
 from lora_env.environment.venvs import Installed, State, Venv
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
 from lora_env.index.sources import Sources
 from lora_env.install.destination import protection
+from lora_env.install.destination.pythons import find_python
 from lora_env.install.gpu.setup import GpuSetup, gpu_setup
 from lora_env.install.packages.installer import Installer
 from lora_env.install.packages.locator import PackageLocator
@@ -92,6 +94,22 @@ class SyncBase(Struct, frozen=True, kw_only=True):
         if errors := errors_in([*setup.findings, *obstacles]):
             raise Refusal(errors)
         return setup
+
+    def system_warnings(self, plan: Plan) -> list[Finding]:
+        """Return a warning for each system part that the plan's wheels need and this machine lacks.
+
+        Each is announced at once too, so that the user can install the part while the wheels download.
+        """
+        target, versions = self.lock_match.lock.target, {one.name: one.build for one in plan.install}
+
+        def python() -> Path | None:
+            found = find_python(target.python, self.root)
+            return Path(found) if found else None
+
+        warnings = list(missing_system_parts(self.lock_match.judge.matrix, versions, target, python))
+        for warning in warnings:
+            self.announce(f"{warning.message}. {warning.fix}")
+        return warnings
 
     @contextmanager
     def open_installer(self, python: Path, scratch: Path) -> Iterator[Installer]:

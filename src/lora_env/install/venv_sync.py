@@ -37,7 +37,11 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         )
         setup = self.check_prerequisites(plan)
         changed = not (plan.is_empty and setup.is_installed_in(self.venv))
-        findings = [*setup.findings, *findings_about_added(plan.by_hand, self.lock_match)]
+        findings = [
+            *setup.findings,
+            *self.system_warnings(plan),
+            *findings_about_added(plan.by_hand, self.lock_match),
+        ]
         return SyncResult(plan, changed, findings), setup
 
     def run(self, settled: Callable[[list[Finding]], None] = lambda findings: None) -> SyncResult:

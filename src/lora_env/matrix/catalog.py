@@ -7,16 +7,19 @@ from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from functools import cache
 
+from packaging.specifiers import SpecifierSet
+from packaging.version import Version
+
 from lora_env import finding_ids
 from lora_env.finding_ids import FindingId
-from lora_env.matrix.flavours import Flavour
+from lora_env.matrix.flavours import Flavour, specifier_of
 from lora_env.matrix.stacks import COLUMNS, dotted
 from lora_env.matrix.standard_library import StandardLibrary
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, OSES
 from lora_env.values import Struct
 
-_TABLES = ("packages", "backends", "drivers", "indexes", "libraries", "standard-library")
+_TABLES = ("packages", "backends", "drivers", "indexes", "libraries", "standard-library", "cxx11-abi")
 
 
 class Package(Struct, frozen=True, kw_only=True):
@@ -99,6 +102,8 @@ class Catalog:
         self.libraries: dict[str, tuple[str, ...]] = {}
         """Patterns for the file names of shared libraries, by kind: `torch`, `torch-gpu` or `runtime`."""
         self.standard_library = StandardLibrary()
+        self._cxx11_abi_from: SpecifierSet | None = None
+        self._cxx11_abi_before: dict[str, bool] = {}
         for file in files:
             self._read(file.format(1).only("format", *_TABLES))
         self._name_patterns = [name for name in self.packages if "*" in name]
@@ -140,6 +145,12 @@ class Catalog:
                 packages=row.texts("packages", required=True),
             )
         self.standard_library.read(file.table("standard-library"))
+        abi = file.table("cxx11-abi").only("always", "before", "source")
+        if "always" in abi:
+            self._cxx11_abi_from = abi.parsed("always", specifier_of)
+        self._cxx11_abi_before |= {
+            label: abi.table("before").flag(label) for label in abi.table("before").data
+        }
         libraries = file.table("libraries").only("torch", "torch-gpu", "runtime")
         self.libraries.update({kind: libraries.texts(kind) for kind in libraries.data})
         drivers = file.table("drivers").only("assume-cuda", "cuda", "source")
@@ -164,6 +175,16 @@ class Catalog:
     def is_library(self, kind: str, file_name: str) -> bool:
         """Return whether a file name is that of a shared library of this kind."""
         return any(fnmatchcase(file_name.lower(), pattern) for pattern in self.libraries.get(kind, ()))
+
+    def has_only_cxx11_abi(self, torch: Version) -> bool:
+        """Return whether every Linux build of this release of torch has libstdc++'s new ABI."""
+        return self._cxx11_abi_from is not None and self._cxx11_abi_from.contains(torch.base_version)
+
+    def has_cxx11_abi(self, torch: Version, platform: str) -> bool | None:
+        """Return whether a labelled torch has libstdc++'s new ABI, or None if that is unknown or moot."""
+        if platform != "linux-x86_64":
+            return None
+        return self.has_only_cxx11_abi(torch) or self._cxx11_abi_before.get(torch.local or "")
 
     def min_driver(self, flavour: Flavour, os: str) -> str:
         """Return the oldest NVIDIA driver that runs a flavour, or an empty string if none is known."""

@@ -13,6 +13,7 @@ from packaging.version import Version
 
 from lora_env.findings import Finding, errors_in
 from lora_env.matrix.builds import Build
+from lora_env.matrix.checks.bindings import check_binding, check_overlaps
 from lora_env.matrix.checks.cells import check_against_cell, unavailable_error
 from lora_env.matrix.checks.extensions import check_extension
 from lora_env.matrix.checks.rules import check_rule, constraints_of_rule
@@ -75,6 +76,7 @@ class Judge:
             findings += self.about(name, versions[name], torch)
             for constraint in self.demands(name, versions[name], torch):
                 findings += _check_constraint(constraint, versions, whole=whole)
+        findings += check_overlaps(self.matrix, versions)
         if unlisted := self.unlisted(versions):
             findings = unlisted.with_warning(findings)
         return once_each(findings)
@@ -84,7 +86,8 @@ class Judge:
         if name == TORCH:
             findings = list(check_torch(self._lookup, self._checks, version))
         else:
-            findings = list(check_extension(self._lookup, self._checks, name, version, torch))
+            check = check_extension if name in self.matrix.built_packages else check_binding
+            findings = list(check(self._lookup, self._checks, name, version, torch))
         for rule in self._rules(name, version, torch):
             findings += check_rule(self.matrix, self.target, rule, version)
         if name != TORCH and not errors_in(findings):
@@ -108,6 +111,10 @@ class Judge:
         rules = self.matrix.rules_of(name)
         torch_flavour = self.flavour(TORCH, torch) if torch and rules else None
         return [rule for rule in rules if rule.holds(version, self.target, torch, torch_flavour)]
+
+    def binds_well(self, name: str, version: Version, torch: Version | None, extras: frozenset[str]) -> bool:
+        """Return whether an extension, with these extras, was built for this torch and this target."""
+        return not any(check_binding(self._lookup, self._checks, name, version, torch, extras))
 
     def lost_features(self, name: str, version: Version, torch: Version | None) -> list[Finding]:
         """Return the warnings that a part of this package cannot work here, though the package imports."""

@@ -14,6 +14,7 @@ from lora_env.files import shipped
 from lora_env.matrix.builds import Build, builds_by_version, read_builds
 from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.evidence import RUN_LEVELS, Run, read_runs
+from lora_env.matrix.extensions import Extension
 from lora_env.matrix.flavours import flavour_in
 from lora_env.matrix.gpus import GpuTable, load_gpus
 from lora_env.matrix.modules import ModuleTable, read_modules
@@ -26,7 +27,7 @@ from lora_env.target import PLATFORMS
 from lora_env.values import replace
 
 MATRIX_PARTS = (
-    *("stacks", "builds", "rules", "gpus", "wheels", "signatures", "evidence", "sources"),
+    *("stacks", "builds", "rules", "gpus", "wheels", "signatures", "evidence", "sources", "extensions"),
     *("catalog.toml", "zluda.toml", "modules.toml"),
 )
 """The names at the top of a matrix folder. A folder needs at least one of them to count as a matrix."""
@@ -45,6 +46,7 @@ class Matrix:
         self._stacks: dict[str, list[Stack]] = {}
         self._backend_stacks: dict[tuple[str, str], list[Stack]] = {}
         self._builds: dict[str, dict[Version, Mapping[str, Build]]] = {}
+        self._extensions: dict[str, Extension] = {}
         self._rules: dict[str, list[Rule]] = {}
         self._records: dict[str, list[Record]] = {}
 
@@ -96,13 +98,31 @@ class Matrix:
     def rules_of(self, package: str) -> list[Rule]:
         """Return the rules about one package."""
         if package not in self._rules:
-            self._rules[package] = list(map(read_rule, self._rule_rows.get(package, ())))
+            extension = self.extension(package)
+            rows = (*(extension.rows("rule") if extension else ()), *self._rule_rows.get(package, ()))
+            self._rules[package] = list({rule.id: rule for rule in map(read_rule, rows)}.values())
         return self._rules[package]
 
     @cached_property
     def rules(self) -> dict[str, list[Rule]]:
         """All rules, by the package that each is about."""
-        return {package: self.rules_of(package) for package in self._rule_rows}
+        packages = (*self._rule_rows, *sorted(self.extension_names))
+        return {package: rules for package in packages if (rules := self.rules_of(package))}
+
+    @cached_property
+    def extension_names(self) -> frozenset[str]:
+        """The names of the packages that have a file in `extensions/`."""
+        return frozenset(path.stem for path in self.paths("extensions/*.toml"))
+
+    def extension(self, package: str) -> Extension | None:
+        """Return what the files in `extensions/` say of one package. No other package's file is read."""
+        if package not in self.extension_names:
+            return None
+        if package not in self._extensions:
+            self._extensions.setdefault(
+                package, Extension(package, list(self._files(f"extensions/{package}.toml")))
+            )
+        return self._extensions[package]
 
     def stacks(self, platform: str) -> list[Stack]:
         """Return the stacks of every backend on a platform."""

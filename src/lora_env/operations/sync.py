@@ -46,6 +46,7 @@ class SyncRequest(Struct, frozen=True, kw_only=True):
     import_check: bool = True
     repair: bool = False
     no_build: bool = False
+    trust: tuple[str, ...] = ()
     protect: bool | None = None
     dry_run: bool = False
 
@@ -239,6 +240,7 @@ def _choose_lock(
         wheels=wheels,
         may_lock=not (request.locked or wheels),
         no_build=request.no_build,
+        trust=request.trust,
         import_check=request.import_check,
         dry_run=request.dry_run,
     ).choose()

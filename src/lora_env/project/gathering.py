@@ -74,7 +74,7 @@ def read_inputs(
     reading: Reading,
 ) -> Inputs:
     """Read `lists`, and the constraints of the options and settings. `origin` says who named the lists."""
-    wanted = RequirementList(root, pre=options.pre)
+    wanted = RequirementList(root, pre=options.pre, trust=frozenset((*options.trust, *settings.trust)))
     lists += Lists(extras=options.extras, groups=options.groups, override=options.override)
     uses_project = not options.names_lists or lists.extras or lists.groups
     project = Pyproject(root / PYPROJECT, wanted) if uses_project and (root / PYPROJECT).is_file() else None

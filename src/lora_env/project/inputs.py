@@ -99,6 +99,7 @@ class Inputs(Struct, frozen=True, kw_only=True, dict=True):
         optional += map(links_digest, self._local_links())
         implied = [self.implied_project, self.leaves_project_out, self.maintainers_digest]
         facts += [*(optional if any(optional) else []), *(implied if any(implied) else [])]
+        facts += [{"trust": sorted(wanted.trust)}] if wanted.trust else []
         return hashlib.sha256(json.dumps(facts).encode()).hexdigest()
 
     @property

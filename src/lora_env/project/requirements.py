@@ -50,6 +50,8 @@ class RequirementList(Struct):
     """The source of PyTorch's nightly builds. It is used only for a pin of a nightly version."""
     no_index: bool = False
     pre: bool = False
+    trust: frozenset[str] = frozenset()
+    """The third parties whose wheels of extensions may be used."""
     exclude_newer: str = ""
     python: str = ""
     """The project's `requires-python`."""

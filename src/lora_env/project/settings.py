@@ -64,6 +64,7 @@ class Settings(Struct, frozen=True, kw_only=True):
     exclude_newer: str = ""
     loosen: bool = False
     allow_source_build: tuple[str, ...] = ()
+    trust: tuple[str, ...] = ()
     index_url: str = ""
     pytorch_index_url: str = ""
     matrix: tuple[str, ...] = ()
@@ -167,6 +168,7 @@ def load_settings(root: Path) -> Settings:
             "backend-extra",
             "torchvision",
             "allow-source-build",
+            "trust",
             "no-build",
             "exclude-newer",
             "loosen",
@@ -195,6 +197,7 @@ def load_settings(root: Path) -> Settings:
         backend_extra=table.flag("backend-extra", True),
         torchvision=table.flag("torchvision", True),
         allow_source_build=table.each("allow-source-build", canonicalize_name),
+        trust=table.each("trust", canonicalize_name),
         index_url=_url_in(table, "index-url"),
         pytorch_index_url=_url_in(table, "pytorch-index-url"),
         matrix=table.texts("matrix"),

@@ -37,7 +37,11 @@ class CompanionUpgrader(Struct):
         Only packages that the matrix knows are tried. A package with no suitable release is left as it is.
         """
         matrix = self.preinstalled.match.judge.matrix
-        known = [name for name in broken if name in matrix.catalog.packages or name in matrix.rules]
+        known = [
+            name
+            for name in broken
+            if name in {*matrix.catalog.packages, *matrix.rules, *matrix.extension_names}
+        ]
         if not known:
             return []
         roots: list[str] = []
@@ -94,9 +98,10 @@ class CompanionUpgrader(Struct):
         }
         with tempfile.TemporaryDirectory() as scratch:
             constraints_file = Path(scratch, "installed.txt")
-            constraints_file.write_text(
-                "".join(f"{name}=={public(version)}\n" for name, version in pins.items()), "utf-8"
-            )
+            demands = (demand.requirement for demand in self.preinstalled.demands_of_the_lock())
+            lines = [f"{name}=={public(version)}" for name, version in pins.items()]
+            lines += [str(requirement) for requirement in demands if requirement.name in roots]
+            constraints_file.write_text("\n".join(lines), "utf-8")
             inputs = gather(
                 Path(scratch),
                 InputOptions(packages=(*torch, *roots), constraints=(constraints_file.name,), no_build=True),

@@ -20,6 +20,7 @@ from lora_env.findings import Finding, errors_in
 from lora_env.install.plan import origin_of
 from lora_env.install.selection import LockMatch
 from lora_env.lockfile.model import LockedPackage
+from lora_env.matrix.constraints import MatrixConstraint
 from lora_env.matrix.flavours import flavour_in, is_foreign, labelled, public
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.values import Struct, replace
@@ -82,6 +83,8 @@ class Preinstalled(Struct, dict=True):
 
     def broken_by(self, new: Mapping[str, Version]) -> dict[str, Finding]:
         """Map each unlocked package that the `new` versions would break to a warning that says why."""
+        if not new:
+            return {}
         before, judge, broken = self.inventory.versions, self.match.judge, {}
         unlocked = before.keys() - self.match.lock.builds.keys() - new.keys()
         kept_builds = {name: build for name, build in self.inventory.builds.items() if name not in new}
@@ -90,12 +93,34 @@ class Preinstalled(Struct, dict=True):
         existing_errors = errors_in(judge_before.findings(before))
         for error in errors_in(judge_after.findings({**before, **new})):
             name = next((name for name in error.packages if name in unlocked), None)
-            if name and error not in existing_errors:
+            if name and error not in existing_errors and name not in self.breaking_the_lock(new):
                 broken[name] = replace(error, severity="warning")
         for name in sorted(unlocked - broken.keys()):
             if unmet := next(self._newly_unmet_requirements(name, new), None):
                 broken[name] = unmet
         return broken
+
+    def demands_of_the_lock(self) -> Iterator[MatrixConstraint]:
+        """Yield the bounds that the matrix's rules put on unlocked packages for a locked library's sake."""
+        builds = self.match.lock.builds
+        for name in sorted(builds.keys() - {TORCH}):
+            for demand in self.match.judge.demands(name, builds[name], builds.get(TORCH)):
+                is_due = (
+                    not demand.beside or demand.beside in builds or demand.beside in self.inventory.versions
+                )
+                if is_due and not (demand.is_pin or demand.requirement.name in builds):
+                    yield demand
+
+    def breaking_the_lock(self, new: Mapping[str, Version]) -> dict[str, Finding]:
+        """Map each unlocked package that stops a locked one from working to the error that says how."""
+        versions, errors = {**self.inventory.versions, **new}, {}
+        for demand in self.demands_of_the_lock():
+            name = demand.requirement.name
+            if name in versions and (error := demand.judge(versions[name])) and error.severity == "error":
+                errors[name] = replace(
+                    error, fix=f"Add {demand.requirement} to the list, or uninstall {name}."
+                )
+        return errors
 
     def _newly_unmet_requirements(self, name: str, new: Mapping[str, Version]) -> Iterator[Finding]:
         """Yield a warning for each requirement of the package that is met until `new` is installed."""

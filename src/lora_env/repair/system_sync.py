@@ -67,18 +67,23 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
             (site / name).is_file() and (site / name).read_bytes() == content
             for name, content in setup.hook.items()
         )
-        findings = [*setup.findings, *findings, *preinstalled.shadowing_warnings()]
+        findings = [
+            *setup.findings,
+            *self.system_warnings(plan),
+            *findings,
+            *preinstalled.shadowing_warnings(),
+        ]
         return SyncResult(plan, bool(plan.install) or not has_hook, findings), setup
 
     def _companion_upgrades(
         self, preinstalled: Preinstalled, install: list[LockedPackage]
     ) -> tuple[list[LockedPackage], list[Finding]]:
-        """Return new versions for the preinstalled packages that installing `install` would break.
+        """Return new versions for the preinstalled packages that clash with the lock.
 
         The findings list those changes, and warn of each package for which no version was found.
         """
         new = {package.name: package.build for package in install}
-        if not (new and (broken := preinstalled.broken_by(new))):
+        if not (broken := {**preinstalled.broken_by(new), **preinstalled.breaking_the_lock(new)}):
             return [], []
         # The upgrader loads resolvelib, which most syncs do not need.
         from lora_env.repair.companion_upgrades import CompanionUpgrader
@@ -103,12 +108,15 @@ class SystemSync(SyncBase, frozen=True, kw_only=True):
             )
             for name, reason in preinstalled.broken_by({**new, **versions}).items()
         ]
+        findings += preinstalled.breaking_the_lock({**new, **versions}).values()
         if upgrades:
             steps = (
                 f"{name} {before[name]} -> {version}" if name in before else f"{name} {version}"
                 for name, version in versions.items()
             )
-            message = f"these preinstalled packages change too, so that they keep working: {', '.join(steps)}"
+            message = (
+                f"these preinstalled packages change too, so that they work with the lock: {', '.join(steps)}"
+            )
             findings.insert(0, Finding(finding_ids.MOVED_IN_STEP, "note", tuple(versions), message))
         return upgrades, findings
 

@@ -15,6 +15,7 @@ from lora_env.matrix.judge import TORCH, Judge
 from lora_env.platforms import applies
 from lora_env.project.lines import COMMAND_LINE, Line
 from lora_env.project.requirements import RequirementList
+from lora_env.resolve.extensions.names import with_published_names
 from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.ranking import Ranking
 from lora_env.values import Struct, field, replace
@@ -37,6 +38,8 @@ class TargetProblem(Struct, frozen=True, kw_only=True):
     """The flavour that the list asks for by naming one of PyTorch's indexes."""
     findings: list[Finding]
     """Notes on the lines and the indexes that were set aside for this target."""
+    trust: frozenset[str] = frozenset()
+    """The third parties whose wheels of extensions may be used."""
     keep: str | None = None
     """The id of the stack to prefer over newer ones."""
     keep_reason: KeepReason = KeepReason.LOCKED
@@ -66,15 +69,23 @@ class TargetProblem(Struct, frozen=True, kw_only=True):
         )
         keep = None if kept_is_too_new and self.keep_reason is KeepReason.LOCKED else self.keep
         return Ranking(
-            self.judge, requirements, flavour=self.flavour, keep=keep, torch_at_cutoff=torch_at_cutoff
+            self.judge,
+            requirements,
+            flavour=self.flavour,
+            keep=keep,
+            torch_at_cutoff=torch_at_cutoff,
+            trust=self.trust,
         )
 
 
 def problem_for(judge: Judge, wanted: RequirementList) -> TargetProblem:
     """Return the part of a requirement list that applies to the judge's target."""
     lines, findings = _leave_out(judge, [line for line in wanted.lines if applies(line.marker, judge.target)])
+    lines, renamed = with_published_names(judge, lines)
     flavour, unused = _flavour(judge, wanted)
-    return TargetProblem(judge=judge, lines=lines, flavour=flavour, findings=[*findings, *unused])
+    return TargetProblem(
+        judge=judge, lines=lines, flavour=flavour, findings=[*findings, *renamed, *unused], trust=wanted.trust
+    )
 
 
 def _flavour(judge: Judge, wanted: RequirementList) -> tuple[Flavour | None, list[Finding]]:

@@ -11,6 +11,7 @@ from lora_env.index.location import unused_indexes
 from lora_env.lockfile.model import LockedPackage
 from lora_env.project.inputs import Inputs
 from lora_env.resolve import age
+from lora_env.resolve.extension_notes import extension_notes
 from lora_env.resolve.fetch.direct import DirectReader
 from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.resolve.fetch.sdists import SourceReader
@@ -90,7 +91,9 @@ def resolve(
     if cutoff == "auto":
         cutoff, note = age.automatic_cutoff(sorted(age.dated_pins(asked, undated, directs)))
         notes.append(note)
-    if cutoff or any(map(judge.matrix.governs, directs)):
+    if cutoff or any(
+        judge.matrix.governs(name) or one.package.version.local for name, one in directs.items()
+    ):
         torch_at_cutoff = age.torch_of(cutoff, fetcher) if cutoff else None
         ranking = problem.ranking(
             asked, adds_torchvision=inputs.adds_torchvision, torch_at_cutoff=torch_at_cutoff
@@ -101,4 +104,5 @@ def resolve(
         refused.findings += (*notes, *(() if cutoff else age.advice(asked, undated, directs)))
         raise
     notes += age.exceptions(found.solution) if cutoff else age.advice(asked, undated, directs)
+    notes += extension_notes(found.solution)
     return Resolution(found.solution, found.why, notes)

@@ -82,7 +82,16 @@ def staleness(lock: Lock, path: Path, inputs: Inputs, matrix: Matrix, severity: 
 
 def dropped_options(before: Lock, after: Lock) -> list[Finding]:
     """Warn if the previous lock was made with an option that is easily forgotten, and the new one is not."""
-    keys = ("extras", "groups", "exclude_newer", "no_build", "override", "no_project", "no_backend_extra")
+    keys = (
+        "extras",
+        "groups",
+        "exclude_newer",
+        "no_build",
+        "override",
+        "no_project",
+        "no_backend_extra",
+        "trust",
+    )
     old, new = before.inputs.options, after.inputs.options
     gone = [flag_of(key) for key in keys if getattr(old, key) and not getattr(new, key)]
     message = f"the previous lock was made with {' and '.join(gone)}, and this one is not"

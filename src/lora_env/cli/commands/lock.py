@@ -64,6 +64,7 @@ def _input_options(arguments: argparse.Namespace) -> InputOptions:
         pre=arguments.pre,
         no_torchvision=arguments.no_torchvision,
         allow_source_build=_names(arguments.allow_source_build, "--allow-source-build"),
+        trust=_names(arguments.trust, "--trust"),
     )
 
 

@@ -7,6 +7,8 @@ import io
 import sys
 from pathlib import Path
 
+from packaging.utils import canonicalize_name
+
 from lora_env.cli.arguments import workspace_options
 from lora_env.cli.report import Report, ReportingListener
 from lora_env.cli.summary import download_size, lock_as_json, report_saved_lock
@@ -38,6 +40,7 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         import_check=not arguments.no_import_check,
         repair=arguments.repair,
         no_build=arguments.no_build,
+        trust=tuple(map(canonicalize_name, arguments.trust)),
         protect=arguments.protect,
         dry_run=arguments.dry_run,
     )

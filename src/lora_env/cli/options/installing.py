@@ -52,6 +52,13 @@ def sync(parser: argparse.ArgumentParser) -> None:
         "--no-build", action="store_true", help="fail rather than build a package from source"
     )
     parser.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="if a lock has to be made, use this third party's wheels of extensions",
+    )
+    parser.add_argument(
         "--wheels", type=Path, metavar="DIR", help="install from a folder that `download` filled"
     )
     where = parser.add_mutually_exclusive_group()

@@ -76,6 +76,13 @@ def lock(parser: argparse.ArgumentParser) -> None:
         help="let this GPU extension be compiled",
     )
     what.add_argument(
+        "--trust",
+        action="append",
+        default=[],
+        metavar="NAME",
+        help="use this third party's prebuilt wheels of extensions such as flash-attn; repeatable",
+    )
+    what.add_argument(
         "--allow-unlisted", action="store_true", help="read releases that the matrix lacks from their wheels"
     )
     what.add_argument(

@@ -10,7 +10,10 @@ from lora_env.cli.options import common
 def add(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Example: lora-env matrix add torch==2.10.0 --flavour cu128"
     parser.add_argument(
-        "releases", nargs="*", metavar="torch==X", help="a release of torch to add to the matrix"
+        "releases",
+        nargs="*",
+        metavar="torch==X",
+        help="a release of torch to add, or an extension such as torchcodec>=0.9",
     )
     parser.add_argument(
         "--flavour",
@@ -21,6 +24,8 @@ def add(parser: argparse.ArgumentParser) -> None:
         help="also read and record this flavour's index: cu128, rocm7.2, or all; repeatable",
     )
     parser.add_argument("--new", action="store_true", help="add every release that the matrix lacks")
+    parser.add_argument("--extensions", action="store_true", help="add every extension's new wheels")
+    parser.add_argument("--pypi-only", action="store_true", help="do not read the extensions' release pages")
     parser.add_argument(
         "--refresh",
         action="store_true",
@@ -39,8 +44,12 @@ def add(parser: argparse.ArgumentParser) -> None:
 def verify(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "Example: lora-env matrix verify torch==2.10.0 --pypi-only --install"
     parser.add_argument(
-        "stacks", nargs="*", metavar="STACK", help="a stack's id, part of an id, or torch==X (default: all)"
+        "stacks",
+        nargs="*",
+        metavar="STACK",
+        help="a stack's id, part of an id, torch==X, or an extension (default: all stacks)",
     )
+    parser.add_argument("--extensions", action="store_true", help="verify every extension's file")
     parser.add_argument("--pypi-only", action="store_true", help="make no request to any index but PyPI")
     parser.add_argument(
         "--kernels", action="store_true", help="also download bitsandbytes' libraries, to compare their GPUs"

@@ -20,11 +20,12 @@ from lora_env.matrix import signatures
 from lora_env.matrix.builds import read_builds
 from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.evidence import read_runs
+from lora_env.matrix.extensions import Extension
 from lora_env.matrix.flavours import parse_flavour
 from lora_env.matrix.gpus import GpuTable
 from lora_env.matrix.modules import read_modules
 from lora_env.matrix.records import read_records
-from lora_env.matrix.rules import read_rules
+from lora_env.matrix.rules import read_rule, read_rules
 from lora_env.matrix.stacks import dotted, read_stacks
 from lora_env.matrix.zluda import read_zluda
 from lora_env.project.backend_extras import read_extra_names
@@ -96,6 +97,13 @@ def _read_records(file: Table) -> Sequence[Any]:
     for row in file.tables("release"):
         row.each("requires", _requirement)
     return read_records(file)
+
+
+def _read_extension(file: Table) -> Sequence[Any]:
+    extension = Extension("", [file])
+    for row in file.tables("release"):
+        row.each("requires", _requirement)
+    return [*extension.wheels, *extension.runs, *map(read_rule, extension.rows("rule"))]
 
 
 def _read_catalog(file: Table) -> Sequence[Any]:
@@ -182,6 +190,7 @@ KINDS = (
     FileKind("gpus", ("gpus/*.toml",), "group", _gpus_reader),
     FileKind("builds", ("builds/*.toml",), "build", lambda _: _read_builds),
     FileKind("wheels", ("wheels/*.toml",), "release", lambda _: _read_records),
+    FileKind("extensions", ("extensions/*.toml",), "", lambda _: _read_extension),
     FileKind("rules", ("rules/*.toml",), "rule", lambda _: read_rules),
     FileKind(
         "stacks",

@@ -20,8 +20,7 @@ def check_rules(matrix: ReviewedMatrix) -> Iterator[Fault]:
     yield from matrix.duplicates("rules", "id", lambda rule: rule.id)
     by_package: dict[str, list[Entry]] = {}
     for row in matrix.in_force("rules", lambda rule: rule.id):
-        yield from _check_rule(row.place, row.value)
-        yield from _check_against_tables(matrix, row.place, row.value)
+        yield from check_rule(matrix, row.place, row.value)
         by_package.setdefault(row.value.when.name, []).append(row)
     for rows in by_package.values():
         for first, second in itertools.combinations(rows, 2):
@@ -29,7 +28,13 @@ def check_rules(matrix: ReviewedMatrix) -> Iterator[Fault]:
                 yield from _check_pair(first, second.place, second.value)
 
 
-def _check_rule(place: Place, rule: Rule) -> Iterator[Fault]:
+def check_rule(matrix: ReviewedMatrix, place: Place, rule: Rule) -> Iterator[Fault]:
+    """Yield the faults of one rule, wherever it is written."""
+    yield from _check_alone(place, rule)
+    yield from _check_against_tables(matrix, place, rule)
+
+
+def _check_alone(place: Place, rule: Rule) -> Iterator[Fault]:
     """Yield the faults that a rule has by itself."""
     yield from single_values.check_finding_id(place, "finding", rule.finding)
     for key, group in (("when", (rule.when,)), ("needs", rule.needs), ("adds", rule.adds)):

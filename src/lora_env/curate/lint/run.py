@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from lora_env.curate.lint.evidence import check_evidence
+from lora_env.curate.lint.extensions import check_extensions
 from lora_env.curate.lint.faults import Fault
 from lora_env.curate.lint.gpus import check_gpus
 from lora_env.curate.lint.layouts import check_layouts
@@ -18,7 +19,7 @@ from lora_env.curate.lint.wheels import check_builds, check_records
 from lora_env.values import Struct
 
 _CHECKS = (
-    *(check_catalog, check_gpus, check_builds, check_records, check_rules),
+    *(check_catalog, check_gpus, check_builds, check_records, check_rules, check_extensions),
     *(check_stacks, check_evidence, check_signatures, check_zluda, check_presets, check_layouts),
 )
 

@@ -27,7 +27,7 @@ from lora_env.matrix.rules import requirement
 from lora_env.matrix.stacks import Stack
 from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.torch_candidate import TorchCandidate
-from lora_env.values import Struct
+from lora_env.values import Struct, field
 
 
 def column_of(matrix: Matrix, name: str) -> str:
@@ -71,6 +71,8 @@ class Listed(Struct, frozen=True):
     """Whether a GPU or a Python was given, so that the judge may rule out part of a cell."""
     first_choice: bool = False
     """Whether `lock` would try this stack first. That is known only for a complete target."""
+    extensions: Mapping[str, str] = field(default_factory=dict)
+    """What the stack has of each extension that was asked for, on the newest Python that has them all."""
 
     @property
     def pythons(self) -> list[str]:

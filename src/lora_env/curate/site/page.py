@@ -26,14 +26,15 @@ def _policy_hash(text: str) -> str:
     return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
 
 
-def page(data: Mapping[str, Any]) -> str:
-    """Return the page's HTML with the data, the style and the script inside it."""
+def page(data: Mapping[str, Any], extensions: str = "") -> str:
+    """Return the page's HTML with the data, the style and the script inside it. `extensions` is HTML."""
     style, script = _read_resource("page.css"), "\n".join(map(_read_resource, _SCRIPTS))
     return Template(_read_resource("page.html")).substitute(
         version=__version__,
         policy=f"default-src 'none'; img-src data:; style-src {_policy_hash(style)}; "
         f"script-src {_policy_hash(script)}; base-uri 'none'; form-action 'none'",
         style=style,
+        extensions=extensions,
         script=script,
         # With `<` escaped, no text from the matrix can close the script element that holds the data.
         data=json.dumps(data, separators=(",", ":")).replace("<", "\\u003c"),

@@ -53,7 +53,7 @@ class TrialInstall(Struct, frozen=True, kw_only=True):
         requirements = requirements_of(self.matrix, self.stack, self.python, self.range_end)
         with tempfile.TemporaryDirectory(prefix="lora-env-", ignore_cleanup_errors=True) as scratch:
             folder = Path(scratch)
-            (lock,) = self._run_command(folder, "lock", *requirements, *backend, "--python", self.python)[
+            (lock,) = self.run_command(folder, "lock", *requirements, *backend, "--python", self.python)[
                 "locks"
             ]
             if lock["stack"] != self.stack.id:
@@ -61,15 +61,15 @@ class TrialInstall(Struct, frozen=True, kw_only=True):
                 raise Refusal(
                     [Finding(finding_ids.FALSE_CELL, "error", (TORCH,), message, "Correct the row.")]
                 )
-            self._run_command(folder, "sync", lock["path"], "--no-import-test")
-            check = self._run_command(folder, "check", "--venv", ".venv", "--run", *backend)
+            self.run_command(folder, "sync", lock["path"], "--no-import-test")
+            check = self.run_command(folder, "check", "--venv", ".venv", "--run", *backend)
         # `check` only warns about some failed imports, but a stack must import every package that it offers.
         failed = [finding for finding in _findings_in(check) if finding.id == finding_ids.IMPORT_FAILED]
         if failed:
             raise Refusal(replace(finding, severity="error") for finding in failed)
         return self._make_entry(check)
 
-    def _run_command(self, folder: Path, *arguments: str) -> dict[str, Any]:
+    def run_command(self, folder: Path, *arguments: str) -> dict[str, Any]:
         """Run lora-env in `folder` and return its JSON output. Raise its errors with its exit code."""
         # Unless the user has chosen a cache for uv, that cache is deleted with the venv, so that the disk
         # holds only one stack at a time.

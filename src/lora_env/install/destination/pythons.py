@@ -34,7 +34,7 @@ def _find_in_pyenv(version: str) -> Path | None:
     return max(folders, key=lambda folder: numbers(folder.name)) / program if folders else None
 
 
-def _find_python(version: str, scratch: Path) -> str | Path | None:
+def find_python(version: str, scratch: Path) -> str | Path | None:
     """Return an installed CPython of this minor version, preferably the running one, or None."""
     is_standard_build = sys.implementation.name == "cpython" and not sysconfig.get_config_var(
         "Py_GIL_DISABLED"
@@ -50,7 +50,7 @@ def create_venv(venv: Venv, version: str, prompt: str, scratch: Path, *, offline
 
     The venv is relocatable, since it is built under a temporary name and then renamed.
     """
-    interpreter = _find_python(version, scratch)
+    interpreter = find_python(version, scratch)
     arguments = [
         "venv",
         "--no-project",

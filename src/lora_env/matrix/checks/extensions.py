@@ -1,11 +1,9 @@
-"""Checks of whether a compiled extension, such as xformers, works beside a torch and on a target."""
+"""Checks of whether a package in `builds/`, such as xformers, works beside a torch and on a target."""
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator
 
-from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from lora_env import finding_ids
@@ -13,6 +11,7 @@ from lora_env.findings import Finding
 from lora_env.matrix.builds import Build
 from lora_env.matrix.checks.target import TargetChecks
 from lora_env.matrix.flavours import Flavour, is_foreign, labelled, public
+from lora_env.matrix.labels import admits_torch, read_label
 from lora_env.matrix.lookup import TORCH, BuildLookup
 
 
@@ -20,9 +19,7 @@ def check_extension(
     lookup: BuildLookup, checks: TargetChecks, name: str, version: Version, torch: Version | None
 ) -> Iterator[Finding]:
     """Yield what is wrong with a package's binaries, as far as the matrix or the version's label tells."""
-    torch_in_label = _torch_in_label(version)
-    if name not in lookup.matrix.built_packages and not torch_in_label:
-        return
+    torch_in_label = next(iter(read_label(version.local).torches), None)
     build, flavour = lookup.build(name, version), lookup.flavour(name, version)
     reference = build or _other_build_of_release(lookup, name, version)
     built_for = reference.torch if reference else torch_in_label
@@ -30,7 +27,7 @@ def check_extension(
 
     if build:
         yield from checks.python(name, version, build.pythons)
-    if torch and built_for and not _admits_torch(built_for, torch):
+    if torch and built_for and not admits_torch(built_for, torch):
         wanted, actual = str(built_for).removeprefix("=="), labelled(torch, torch_flavour)
         message = f"{name} {version} was built for torch {wanted}, not {actual}"
         fix = f"Use the {name} made for your torch."
@@ -46,12 +43,6 @@ def check_extension(
         yield from _check_bundled_libraries(checks, build, torch_flavour)
 
 
-def _torch_in_label(version: Version) -> SpecifierSet | None:
-    """Return the torch releases that a label such as flash-attn's `+cu128torch2.7` names."""
-    match = re.search(r"torch(\d+\.\d+)(?!\d|.*andhigher)", version.local) if version.local else None
-    return SpecifierSet(f"=={match[1]}.*") if match else None
-
-
 def _other_build_of_release(lookup: BuildLookup, name: str, version: Version) -> Build | None:
     """Return a build of the same release to stand in for an unknown one, preferring a build with kernels.
 
@@ -59,11 +50,6 @@ def _other_build_of_release(lookup: BuildLookup, name: str, version: Version) ->
     """
     builds = {} if is_foreign(version) else lookup.matrix.builds(name).get(public(version), {})
     return max(builds.values(), key=lambda build: bool(build.architectures), default=None)
-
-
-def _admits_torch(built_for: SpecifierSet, torch: Version) -> bool:
-    """Return whether torch is in the range. A nightly or a release candidate also counts as its release."""
-    return built_for.contains(torch, prereleases=True) or built_for.contains(torch.base_version)
 
 
 def _check_runtime(

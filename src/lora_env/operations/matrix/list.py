@@ -2,13 +2,18 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from lora_env import finding_ids
+from lora_env.curate.query.extensions import offer
 from lora_env.curate.query.listing import Listed, column_of, listed, parse_requirements
 from lora_env.findings import Finding
 from lora_env.matrix.stacks import COLUMNS
+from lora_env.operations.matrix.extensions import split_extensions
 from lora_env.operations.matrix.filters import Filters, resolve_filters
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
-from lora_env.values import Struct
+from lora_env.resolve.root_requirements import RootRequirement
+from lora_env.values import Struct, replace
 
 
 class ListRequest(Struct, frozen=True, kw_only=True):
@@ -33,8 +38,13 @@ class ListOutcome(Struct, frozen=True, kw_only=True):
 def list_stacks(request: ListRequest) -> ListOutcome:
     """Return the stacks that pass the filters and carry the requested packages."""
     matrix = Workspace(request.workspace).matrix
-    requirements = parse_requirements(request.packages, matrix)
-    rows = tuple(listed(matrix, resolve_filters(request.filters, matrix), requirements))
+    wanted, others = split_extensions(request.packages, matrix, every=False)
+    requirements = parse_requirements(others, matrix)
+    extensions = {
+        one.name: RootRequirement(one.specifier, frozenset(one.extras), required=True) for one in wanted
+    }
+    stacks = listed(matrix, resolve_filters(request.filters, matrix), {**requirements, **extensions})
+    rows = tuple(row for row in (_with_offers(row, extensions) for row in stacks) if row.judges)
     if not rows:
         fix = "Drop a filter. `lora-env lock` with the same arguments says what rules each stack out."
         return ListOutcome(
@@ -42,3 +52,18 @@ def list_stacks(request: ListRequest) -> ListOutcome:
         )
     columns = {column_of(matrix, name) for name in requirements}
     return ListOutcome(rows=rows, requested_columns=tuple(column for column in COLUMNS if column in columns))
+
+
+def _with_offers(row: Listed, extensions: Mapping[str, RootRequirement]) -> Listed:
+    """Return a row with what it has of each extension, narrowed to the Pythons that have all of them."""
+    judges, newest = [], {}
+    for judge in row.judges:
+        offers = {
+            name: offer(judge, row.stack, extension, requested)
+            for name, requested in extensions.items()
+            if (extension := judge.matrix.extension(name))
+        }
+        if all(offers.values()):
+            judges.append(judge)
+            newest = offers
+    return replace(row, judges=tuple(judges), extensions=newest)

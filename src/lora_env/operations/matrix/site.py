@@ -7,6 +7,7 @@ from pathlib import Path
 
 from lora_env import finding_ids
 from lora_env.curate.site.data import page_data
+from lora_env.curate.site.extensions import extension_tables
 from lora_env.curate.site.page import GENERATOR, page
 from lora_env.errors import UsageError
 from lora_env.files import read_text, write_atomically
@@ -48,7 +49,7 @@ def write_site(request: SiteRequest, listener: Listener) -> SiteOutcome:
     if not data["stacks"]:
         message = "no stack fits all of that"
         return SiteOutcome(findings=(Finding(finding_ids.NO_STACK, "error", (), message, "Drop a filter."),))
-    content = page(data).encode()
+    content = page(data, extension_tables(matrix)).encode()
     write_atomically(path, content)
     return SiteOutcome(path=path, stack_count=len(data["stacks"]), size=len(content))
 

@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Literal
 
-from packaging.requirements import InvalidRequirement
+from packaging.requirements import InvalidRequirement, Requirement
 
 from lora_env import finding_ids
 from lora_env.curate.derive.plan import Plan
@@ -24,6 +24,7 @@ from lora_env.matrix.load import Matrix
 from lora_env.matrix.rules import requirement
 from lora_env.matrix.stacks import PYPI, Stack
 from lora_env.operations.listener import Listener
+from lora_env.operations.matrix.extensions import ExtensionRun, open_updates, split_extensions, try_extension
 from lora_env.operations.matrix.writable import has_contents, load_writable_matrix, open_wheel_reader
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
 from lora_env.target import PLATFORMS, numbers
@@ -38,7 +39,12 @@ class VerifyRequest(Struct, frozen=True, kw_only=True):
 
     workspace: WorkspaceOptions
     stacks: tuple[str, ...] = ()
-    """Ids, parts of ids, patterns or requirements on torch. With none, every stack is verified."""
+    """Ids, parts of ids, patterns or requirements on torch. With none, every stack is verified.
+
+    If extensions are named here too, those are verified instead, and installed on the named stacks.
+    """
+    extensions: bool = False
+    """Verify every extension."""
     pypi_only: bool = False
     kernels: bool = False
     """Download the libraries that a wheel bundles, to compare their GPU architectures too."""
@@ -74,6 +80,8 @@ class VerifyOutcome(Struct, frozen=True, kw_only=True):
     """What is false in `builds/` and `wheels/`, from which the rows are derived."""
     index_failures: tuple[OutsideError, ...]
     """The indexes that the request needed and that did not answer."""
+    extensions: dict[str, int] | None = None
+    """If extensions were verified, the number of rows that were compared for each."""
 
 
 class VerifyListener(Listener):
@@ -88,6 +96,9 @@ class VerifyListener(Listener):
     def installed(self, verdict: StackVerdict) -> None:
         """Receive the result of installing the stack that `compared` was last called for."""
 
+    def imported(self, run: ExtensionRun) -> None:
+        """Receive the result of installing an extension beside a stack."""
+
 
 def verify_stacks(request: VerifyRequest, listener: VerifyListener) -> VerifyOutcome:
     """Compare the requested stacks and the facts behind them with the wheels, then install them if asked."""
@@ -101,6 +112,11 @@ def verify_stacks(request: VerifyRequest, listener: VerifyListener) -> VerifyOut
     writable = load_writable_matrix(workspace, may_be_new=request.install)
     matrix = workspace.matrix = writable.matrix
     evidence_folder = writable.require_folder() if request.install else None
+    extensions, names = split_extensions(request.stacks, matrix, every=request.extensions)
+    if extensions:
+        return _verify_extensions(
+            extensions, replace(request, stacks=tuple(names)), workspace, evidence_folder, listener
+        )
     stacks = _select_stacks(request.stacks, matrix)
     if request.install:
         stacks = _keep_installable(stacks, request, f"{workspace.machine.os}-{workspace.machine.arch}")
@@ -121,6 +137,34 @@ def verify_stacks(request: VerifyRequest, listener: VerifyListener) -> VerifyOut
             listener.installed(verdict)
         verdicts.append(verdict)
     return VerifyOutcome(verdicts=tuple(verdicts), false_facts=false_facts, index_failures=index_failures)
+
+
+def _verify_extensions(
+    wanted: Sequence[Requirement],
+    request: VerifyRequest,
+    workspace: Workspace,
+    evidence_folder: Path | None,
+    listener: VerifyListener,
+) -> VerifyOutcome:
+    """Compare the extensions' rows with their sources, or else install each beside the requested stacks."""
+    if evidence_folder and not request.stacks:
+        fix = f"Name one too, as in `matrix verify {wanted[0]} torch==2.10.0 --pypi-only --install`."
+        raise UsageError("no stack is named to install the extension on", fix, id=finding_ids.BAD_USAGE)
+    stacks = _select_stacks(request.stacks, workspace.matrix) if request.stacks else []
+    compared = dict.fromkeys((one.name for one in wanted), 0)
+    if evidence_folder:
+        for stack in _keep_installable(stacks, request, f"{workspace.machine.os}-{workspace.machine.arch}"):
+            for one in wanted:
+                listener.imported(
+                    try_extension(_trial(stack, request, workspace), one, evidence_folder, listener)
+                )
+    else:
+        with open_updates(workspace, wanted, listener, pypi_only=request.pypi_only) as updates:
+            for update in updates:
+                update.compare()
+                listener.notice(update.findings)
+                compared[update.extension.name] = update.compared
+    return VerifyOutcome(verdicts=(), false_facts=(), index_failures=(), extensions=compared)
 
 
 def _select_stacks(names: Sequence[str], matrix: Matrix) -> list[Stack]:
@@ -197,16 +241,13 @@ def _announce_unreachable_indexes(
     return tuple(failures)
 
 
-def _install(
-    stack: Stack, request: VerifyRequest, workspace: Workspace, folder: Path, listener: Listener
-) -> StackVerdict:
-    """Install and run a stack in a scratch venv, and bring the evidence in `folder` up to date."""
+def _trial(stack: Stack, request: VerifyRequest, workspace: Workspace) -> TrialInstall:
     machine = workspace.machine
     python = request.python or (
         machine.python if machine.python in stack.pythons else max(stack.pythons, key=numbers)
     )
     mirror = request.workspace.pytorch_index_url or workspace.settings.pytorch_index_url
-    trial = TrialInstall(
+    return TrialInstall(
         matrix=workspace.matrix,
         stack=stack,
         machine=machine,
@@ -215,7 +256,14 @@ def _install(
         options=_inherited_options(workspace),
         environment={mirror_variable("pytorch"): mirror} if mirror else {},
     )
-    listener.progress(f"Installing {stack.id} with Python {python}")
+
+
+def _install(
+    stack: Stack, request: VerifyRequest, workspace: Workspace, folder: Path, listener: Listener
+) -> StackVerdict:
+    """Install and run a stack in a scratch venv, and bring the evidence in `folder` up to date."""
+    trial = _trial(stack, request, workspace)
+    listener.progress(f"Installing {stack.id} with Python {trial.python}")
     try:
         entry = trial.run()
     except LoraEnvError as error:
@@ -223,7 +271,7 @@ def _install(
             replace(finding, message=f"{stack.id}: {finding.message}") for finding in error.findings
         )
         if isinstance(error, Refusal):  # A failure of the network or the disk says nothing about the stack.
-            withdraw_run(folder, stack, python, trial.range_end)
+            withdraw_run(folder, stack, trial.python, trial.range_end)
         return StackVerdict(stack=stack, status="failed", failure=error)
     return StackVerdict(stack=stack, status="true", run=record_run(folder, stack, entry))
 

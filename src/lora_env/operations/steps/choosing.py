@@ -71,6 +71,7 @@ class LockChooser(Struct, frozen=True, kw_only=True):
     wheels: WheelFolder | None
     may_lock: bool
     no_build: bool
+    trust: tuple[str, ...] = ()
     import_check: bool
     dry_run: bool
 
@@ -163,7 +164,9 @@ class LockChooser(Struct, frozen=True, kw_only=True):
         """Lock the project's list for this machine. The running Python keeps its stack if it can."""
         workspace = self.workspace
         resolved = target_to_lock(workspace, self._target_spec())
-        options = replace(options, no_build=options.no_build or self.no_build)
+        options = replace(
+            options, no_build=options.no_build or self.no_build, trust=self.trust or options.trust
+        )
         job = LockJob(resolved, InputReader(workspace, resolved, self.listener).read(options))
         message = f"no lock fits {self._machine_in_words}, so {job.inputs.description} is locked for it"
         self.listener.notice([Finding(finding_ids.NO_LOCK, "note", (), message)])

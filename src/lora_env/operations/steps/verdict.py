@@ -12,6 +12,7 @@ from lora_env.environment.link_check import LinkCheck
 from lora_env.environment.overlaps import duplicates, overwritten
 from lora_env.environment.package_lists import facts_in, read_paste
 from lora_env.environment.system_libraries import shadowing
+from lora_env.environment.system_parts import missing_system_parts
 from lora_env.environment.unmet_bounds import unmet_bounds
 from lora_env.errors import UsageError
 from lora_env.findings import Finding
@@ -196,6 +197,9 @@ def _faults(
         findings += duplicates(environment, matrix.catalog)
         findings += overwritten(environment, matrix.catalog, target)
         findings += shadowing(environment, matrix.catalog, target.os)
+        findings += missing_system_parts(
+            matrix, inventory.versions, target, lambda: environment.python, environment.library_folders
+        )
         findings += unlinked
         reported = {frozenset(finding.packages) for finding in findings}
         unmet = unmet_bounds(environment, matrix.catalog, target)

@@ -11,6 +11,7 @@ from lora_env.errors import OutsideError
 from lora_env.index.pages import File
 from lora_env.index.releases import Release, releases_of
 from lora_env.index.sources import Sources, mirror_variable
+from lora_env.matrix.extensions import RecordedWheel
 from lora_env.matrix.flavours import flavour_in
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.records import recorded_hashes
@@ -111,6 +112,15 @@ class Fetcher:
                 files.append(File(file_name, sha256=sha256))
                 self._recorded[files[-1]] = Metadata(name, str(record.version), record.requires)
         return releases_of(name, files, source)
+
+    def release_of(self, name: str, wheel: RecordedWheel, requires: tuple[str, ...] | None) -> Release:
+        """Return an extension's recorded wheel as a release. With `requires`, reading it needs no request."""
+        file = File(wheel.name, wheel.url, sha256=wheel.sha256 or None)
+        if requires is not None:
+            self._recorded[file] = Metadata(name, str(wheel.version), requires)
+        return Release(
+            name, str(wheel.version), lambda _, fits: [file] if fits(file.name) else [], wheel.lock_source
+        )
 
     def metadata(self, source: str, wheel: File) -> Metadata:
         """Return a wheel's metadata, from the matrix's record if there is one."""

@@ -91,6 +91,8 @@ class ImportReader(Struct, frozen=True):
             return [*source_folders(direct.line.folder, name, str(version))]
         if direct and direct.line.git:
             return [self.modules.of_git(direct.package)]
+        if candidate.is_recorded:  # The lock must not depend on whether a release page answers.
+            return []
         source, file = candidate.source, direct.file if direct else candidate.file
         if file and source != PYPI and ":" not in source:
             source, file = PYPI, self.pypi_wheel(name, version)

@@ -10,7 +10,7 @@ from packaging.version import Version
 
 from lora_env import finding_ids
 from lora_env.distributions.metadata import Metadata
-from lora_env.findings import Finding
+from lora_env.findings import Finding, errors_in
 from lora_env.index.releases import Release
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.flavours import flavour_in, flavour_of_index, labelled, public
@@ -18,9 +18,11 @@ from lora_env.matrix.judge import Judge
 from lora_env.matrix.stacks import PYPI
 from lora_env.platforms import tag_ranks
 from lora_env.project.inputs import Inputs
+from lora_env.resolve.extensions.releases import ExtensionReleases
 from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.resolve.root_requirements import RootRequirement, all_of
 from lora_env.resolve.solver.release_files import PORTABLE, Candidate, FileChooser, is_kept
+from lora_env.resolve.stacks.extension_fit import ExtensionFit
 from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct, field
 
@@ -91,9 +93,9 @@ class Finder(Struct, frozen=True, kw_only=True):
     def _admitted(self, name: str, specifier: SpecifierSet) -> Iterator[tuple[Version, Release]]:
         """Yield the releases that the specifier admits, newest first.
 
-        Pre-releases count only if they are asked for, are locked already, or are all that there is.
+        Pre-releases count only if they are asked for, are locked already, or are all that was not yanked.
         """
-        is_open, passed_over, has_final = not specifier, [], False
+        is_open, passed_over, finals = not specifier, [], []
         for version, release in self.releases(name):
             if is_open or specifier.contains(version, True):
                 if (
@@ -102,11 +104,13 @@ class Finder(Struct, frozen=True, kw_only=True):
                     or specifier.prereleases
                     or is_kept(self.kept, name, version)
                 ):
-                    has_final = True
+                    finals.append(release)
                     yield version, release
                 else:
                     passed_over.append((version, release))
-        yield from () if has_final else passed_over
+        files = (file for release in finals for file in (*release.wheels, *release.sdists))
+        if passed_over and all(file.yanked is not None for file in files):
+            yield from passed_over
 
     def _in_order(self, name: str, specifier: SpecifierSet) -> Iterator[tuple[Version, Release]]:
         """Yield the admitted releases in the order in which to try them.
@@ -161,7 +165,23 @@ class Finder(Struct, frozen=True, kw_only=True):
         else:
             sources = [s for s in wanted.sources if not (wanted.no_index and s.startswith("index:"))]
             releases = self.fetcher.offered(sources, name, None if wanted.no_index else PYPI)
-        return ((release.version, release) for release in releases)
+        offered = ((release.version, release) for release in releases)
+        if own or wanted.no_index or not (fit := self.extension_fit(name)):
+            return offered
+        if name not in self._stack_release_cache:
+            requested = self.asked.get(name, RootRequirement())
+            more = ExtensionReleases(fit, self.fetcher, requested, self.kept.get(name))
+            self._stack_release_cache.setdefault(name, more.added_to(offered))
+        return self._stack_release_cache[name]
+
+    def extension_fit(self, name: str) -> ExtensionFit | None:
+        """Return how a package fits the chosen torch, or None unless its file tells its builds apart."""
+        extension = self.judge.matrix.extension(name)
+        if not (extension and extension.has_builds):
+            return None
+        return ExtensionFit(
+            self.judge, extension, self.choice.torch if self.choice else None, self.inputs.wanted.trust
+        )
 
     def _stack_releases(self, name: str) -> list[tuple[Version, Release]]:
         """Return the releases of a package that belongs to the stack.
@@ -200,4 +220,8 @@ class Finder(Struct, frozen=True, kw_only=True):
         return self.choice.as_built(name, version)
 
     def _objection(self, name: str, version: Version) -> Finding | None:
-        return self.choice.objection(name, version) if self.choice else None
+        if self.choice:
+            return self.choice.objection(name, version)
+        # What rules an extension out on the target does so beside any torch.
+        fit = self.extension_fit(name)
+        return next(iter(errors_in(fit.findings(version))), None) if fit else None

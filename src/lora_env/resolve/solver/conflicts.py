@@ -9,17 +9,23 @@ from packaging.specifiers import SpecifierSet
 from lora_env import finding_ids
 from lora_env.findings import Finding
 from lora_env.matrix.judge import TORCH
+from lora_env.matrix.stacks import PYPI
 from lora_env.project.lines import Line
+from lora_env.resolve.extensions.no_wheel import NoWheel
 from lora_env.resolve.root_requirements import RootRequirement, disjoint
 from lora_env.resolve.solver.provider import Provider
 from lora_env.resolve.solver.release_files import Candidate
 from lora_env.resolve.solver.requirement import SolverRequirement
 from lora_env.resolve.stacks.refusals import UnknownPackage
-from lora_env.values import Struct
+from lora_env.values import Struct, replace
 
 Cause = tuple[SolverRequirement, Candidate | None]
 """A requirement that has a part in a conflict, and its parent. The parent of a user's line is None."""
 _MOST_SHOWN = 4
+_ANOTHER_WHEEL_MENDS = (
+    *(finding_ids.SOURCE_BUILD, finding_ids.TORCH_MISMATCH, finding_ids.CUDA_MISMATCH),
+    *(finding_ids.YANKED, finding_ids.NO_WHEEL, finding_ids.LIBRARY_MISMATCH),
+)
 
 
 class Conflict(Struct, frozen=True):
@@ -64,6 +70,22 @@ def explain(provider: Provider, causes: Iterable[Cause]) -> Conflict:
     )
 
 
+def _no_wheel(
+    provider: Provider, name: str, specifier: SpecifierSet, reasons: list[Finding]
+) -> Finding | None:
+    """Return the error for an extension whose wheels lie outside PyPI, if another of them would do."""
+    finder = provider.finder
+    fit = None if provider.is_direct(name) else finder.extension_fit(name)
+    if not (fit and fit.extension.wheels) or (reasons and reasons[0].id not in _ANOTHER_WHEEL_MENDS):
+        return None
+    on_index = (r for v, r in finder.releases(name) if r.source == PYPI and specifier.contains(v, True))
+    if disjoint(specifier, specifier) or any(release.is_native for release in on_index):
+        return None  # The bounds, or what is wrong with the index's own wheels, say more.
+    has_sdist = any(reason.id == finding_ids.SOURCE_BUILD for reason in reasons)
+    torch = finder.asked.get(TORCH, RootRequirement())
+    return NoWheel(fit, RootRequirement(specifier), torch, has_sdist).finding()
+
+
 def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
     """Return the finding that says why no version of one package meets these requirements."""
     if vetoes := [requirement.veto for requirement, _ in causes if requirement.veto]:
@@ -91,6 +113,10 @@ def _finding(provider: Provider, name: str, causes: list[Cause]) -> Finding:
     specifier = SpecifierSet(clauses) & finder.asked.get(name, RootRequirement()).specifier
     outcomes = [] if provider.is_direct(name) else list(finder.outcomes(name, specifier, any_age=any_age))
     reasons = [outcome for outcome in outcomes if isinstance(outcome, Finding)]
+    if len(reasons) == len(outcomes) and (no_wheel := _no_wheel(provider, name, specifier, reasons)):
+        needed_by = f" ({who_needs_what})" if any(newest) else ""
+        packages = tuple(dict.fromkeys((*no_wheel.packages, *packages)))
+        return replace(no_wheel, packages=packages, message=no_wheel.message + needed_by)
     if reasons and len(reasons) == len(outcomes):
         reason = next((reason for reason in reasons if reason.id != finding_ids.UNVERIFIED), reasons[0])
         if name == TORCH and finder.choice:

@@ -18,9 +18,10 @@ from lora_env.distributions.source_trees import NOTHING, BuildFailed
 from lora_env.findings import Finding
 from lora_env.index.pages import File
 from lora_env.matrix.judge import TORCH
+from lora_env.resolve.extensions.names import for_port, published_name
 from lora_env.resolve.fetch.direct import DirectPackage
 from lora_env.resolve.fetch.sdists import SourceReader
-from lora_env.resolve.root_requirements import ANY, all_of, binds
+from lora_env.resolve.root_requirements import ANY, RootRequirement, all_of, binds
 from lora_env.resolve.solver.candidates import Finder
 from lora_env.resolve.solver.prefetching import Prefetcher
 from lora_env.resolve.solver.release_files import COMPILED, Candidate, gpu_source_refusal
@@ -52,6 +53,8 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         self._directs = directs
         self.with_torch: dict[Candidate, str] = {}
         """The sdists that have to be built against the locked torch, each with what its build compiles."""
+        self.ports: dict[str, str] = {}
+        """The dependencies that are met by a port of another name, each with that name."""
         self.tries: Counter[str] = Counter()
         """The number of versions of each package that have been read."""
         self._order = {name: number for number, name in enumerate(finder.asked)}
@@ -269,6 +272,15 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         self.passed_over[candidate] = finding
         return finding
 
+    def _as_published(self, name: str, specifier: SpecifierSet) -> tuple[str, SpecifierSet]:
+        """Return a dependency under its port's name, unless the user's own lines bring the original."""
+        choice = self.finder.choice
+        port = published_name(self.finder.judge, name, choice.stack if choice else None)
+        if port == name or self.finder.asked.get(name, RootRequirement()).required:
+            return name, specifier
+        self.ports[name] = port
+        return port, for_port(specifier)
+
     def _declared_dependencies(self, metadata: Metadata, extra: str) -> list[SolverRequirement]:
         """Return the `Requires-Dist` lines that apply to the target, heeding `--no-deps` and overrides."""
         wanted, asked = [], self.finder.asked
@@ -278,9 +290,9 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         platform, python = self.target.platform, self.target.python
         for text in metadata.requires:
             if needed := dependency_in(text, extra, platform, python):
-                name = needed.name
+                name, specifier = self._as_published(needed.name, needed.specifier)
                 if needed.url and name not in self._directs:
                     raise InvalidRequirement(f"it needs {name} @ {needed.url}, which the list must name too")
                 is_overridden = name in asked and any(line.override for line in asked[name].lines)
-                wanted += requirements_for(name, ANY if is_overridden else needed.specifier, needed.extras)
+                wanted += requirements_for(name, ANY if is_overridden else specifier, needed.extras)
         return wanted

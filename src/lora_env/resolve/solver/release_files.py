@@ -41,6 +41,11 @@ class Candidate(Struct, frozen=True, kw_only=True, cache_hash=True):
     tier: int = PORTABLE
     direct: DirectPackage | None = None
 
+    @property
+    def is_recorded(self) -> bool:
+        """Whether this is a wheel whose address comes from the matrix, and from no line of the user's."""
+        return self.source.startswith("url:") and not self.direct
+
 
 def _candidate(name: str, version: Version, release: Release, file: File, tier: int) -> Candidate:
     return Candidate(name=name, version=version, source=release.source, file=file, release=release, tier=tier)

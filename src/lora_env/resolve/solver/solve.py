@@ -11,9 +11,11 @@ from resolvelib.resolvers import Criterion
 
 from lora_env import finding_ids
 from lora_env.distributions.source_trees import CPP_ONLY, NOTHING
-from lora_env.errors import LoraEnvError, Refusal
+from lora_env.errors import LoraEnvError, OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.lockfile.model import LockedFile, LockedPackage
+from lora_env.matrix.checks.bindings import overlapping
+from lora_env.matrix.judge import TORCH
 from lora_env.resolve.fetch.direct import DirectPackage
 from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.root_requirements import ADDED, ASKED, RootRequirement, quoted
@@ -42,6 +44,8 @@ class Solution(Struct, frozen=True):
     """For each package, the packages that depend on it, or the label `ASKED` or `ADDED`."""
     extras: list[Candidate]
     """One candidate for each extra that is in use."""
+    stand_ins: Mapping[str, str]
+    """For each package that was left out because another owns the same files, the one that was kept."""
 
     @property
     def builds(self) -> dict[str, Version]:
@@ -74,7 +78,13 @@ class Solution(Struct, frozen=True):
         if file is None:
             return package
         index = finder.fetcher.sources.index(candidate.source)
-        file = index.with_hash(file, announce, refresh=finder.renews(package.name))
+        try:
+            file = index.with_hash(file, announce, refresh=finder.renews(package.name))
+        except OutsideError as error:
+            if candidate.is_recorded and (extension := finder.judge.matrix.extension(package.name)):
+                origin = extension.origin_of(extension.wheel_of(candidate.source))
+                error.details += (f"{origin}. No hash of it is on record, so it has to be downloaded.",)
+            raise
         assert file.sha256
         lines = finder.asked.get(package.name, RootRequirement()).lines
         if (hashes := {digest for line in lines for digest in line.hashes}) and file.sha256 not in hashes:
@@ -149,8 +159,40 @@ def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, DirectPack
     ]
     for requirement in roots:
         provider.prefetcher.prefetch_best(requirement)
-    outcome = _find_pins(provider, roots)
-    return outcome if isinstance(outcome, Conflict) else _reachable(provider, roots, outcome)
+    # An extension with no build for this torch settles the matter, before torch's own index is needed.
+    for root in roots:
+        is_extension = root.name not in directs and finder.extension_fit(root.name)
+        if is_extension and not any(finder.find(root.name, root.specifier)):
+            return explain(provider, [(root, None)])
+    pins = _find_pins(provider, roots)
+    if isinstance(pins, Conflict):
+        return pins
+    solution = _reachable(provider, roots, pins, {})
+    stand_ins = _stand_ins(solution)
+    return _reachable(provider, roots, pins, stand_ins) if stand_ins else solution
+
+
+def _stand_ins(solution: Solution) -> dict[str, str]:
+    """Choose one of each pair of packages that own the same files, and map the other to it.
+
+    The one that torch needs is kept, or else the one without a fault. If that decides nothing, an NVIDIA
+    target keeps the one whose file names the other, which is the build for the GPU or for the newer CUDA.
+    """
+    judge, builds = solution.provider.finder.judge, solution.builds
+    stand_ins: dict[str, str] = {}
+
+    def merit(name: str) -> tuple[bool, bool]:
+        return TORCH in solution.needed_by[name], not judge.about(name, builds[name], builds.get(TORCH))
+
+    for pair in overlapping(judge.matrix, builds):
+        if stand_ins.keys().isdisjoint(pair):
+            kept, other = sorted(
+                pair if judge.target.backend == "cuda" else pair[::-1], key=merit, reverse=True
+            )
+            stand_ins = {name: kept if old == other else old for name, old in stand_ins.items()} | {
+                other: kept
+            }
+    return stand_ins
 
 
 class _Disproved(Exception):
@@ -250,17 +292,24 @@ def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
     )
 
 
-def _reachable(provider: Provider, roots: list[SolverRequirement], pins: Mapping[str, Candidate]) -> Solution:
+def _reachable(
+    provider: Provider,
+    roots: list[SolverRequirement],
+    pins: Mapping[str, Candidate],
+    stand_ins: Mapping[str, str],
+) -> Solution:
     """Return the solution that holds only the pins which the user's requirements depend on.
 
     resolvelib also pins packages that were only bounded, or whose parent it later dropped.
     """
-    solution = Solution(provider, {}, {}, [])
+    solution = Solution(provider, {}, {}, [], stand_ins)
     queue = [(requirement, ASKED) for requirement in roots]
     seen = set()
     for requirement, parent in queue:
         if requirement.optional:
             continue
+        if requirement.name in stand_ins:
+            requirement = SolverRequirement(name=stand_ins[requirement.name])
         if parent != requirement.name:
             solution.needed_by.setdefault(requirement.name, set()).add(
                 ADDED if requirement.implied else parent

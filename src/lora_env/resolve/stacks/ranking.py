@@ -42,18 +42,23 @@ class Ranking:
         flavour: Flavour | None = None,
         keep: str | None = None,
         torch_at_cutoff: Version | None = None,
+        trust: Collection[str] = (),
     ) -> None:
         """Collect the candidates.
 
         `flavour` is the flavour that the list's index line names, and `keep` is the id of the stack to
         prefer. `torch_at_cutoff` is the newest torch that existed at the date of `--exclude-newer`.
+        `trust` names the third parties whose wheels of extensions may be used.
         """
         self.judge = judge
         self.torch_at_cutoff = torch_at_cutoff
         self.requirements = {**self._plugins(requirements), **requirements}
         self.flavour = flavour
         self.keep = keep
-        self.unranked = [TorchCandidate(judge, torch, self.requirements) for torch in self._torches()]
+        self.trust = trust
+        self.unranked = [
+            TorchCandidate(judge, torch, self.requirements, trust=trust) for torch in self._torches()
+        ]
 
     @cached_property
     def candidates(self) -> list[TorchCandidate]:
@@ -130,13 +135,14 @@ class Ranking:
             self.unranked if candidates is None else candidates, lambda candidate: not candidate.errors
         )
 
-    def _tier(self, candidate: TorchCandidate) -> tuple[bool, ...]:
+    def _tier(self, candidate: TorchCandidate) -> tuple[int, ...]:
         """Return the sort key that counts for more than whether a candidate's wheels are known."""
         stack = candidate.stack
         return (
             stack is not None,
             stack is not None and stack.id == self.keep,
             self.serves_assumed_driver(candidate),
+            -len(candidate.unsuited_extensions),
             not candidate.loses_features,
             all(name in candidate.plugins for name in self._packages_wanting_plugins()),
         )
@@ -188,7 +194,10 @@ class Ranking:
         names = {TORCH, *(name for name, requested in self.requirements.items() if requested.required)}
         names = names if only is None else set(only)
         names |= {pin.name for pin in self.judge.torch_pins(candidate.torch)} if TORCH in names else set()
-        return all(
+        wheels = (
+            fit.wheels(self.requirements[name]) for name, fit in candidate.extensions.items() if name in names
+        )
+        return all(best.sha256 for fitting in wheels for best in fitting[:1]) and all(
             any(
                 any(
                     tag_ranks(target.platform, target.python).of(file) is not None for file, _ in record.files
@@ -225,6 +234,10 @@ class Ranking:
             reasons.append(
                 f"runs on any CUDA {major} driver (yours is unknown; pass --driver for a newer stack)"
             )
+        if served := {name for one in newer for name in one.unsuited_extensions} - {
+            *candidate.unsuited_extensions
+        }:
+            reasons.append(f"has a build of {' and '.join(sorted(served))}")
         if candidate.index == PYPI and any(other.index != PYPI for other in newer):
             reasons.append("is on PyPI")
         elif self.wheels_known(candidate) and not all(map(self.wheels_known, newer)):

@@ -144,8 +144,10 @@ def _nearest_stacks(ranking: Ranking, at_fault: list[str]) -> Iterator[tuple[str
     for label, requirements in _changes(ranking.requirements, at_fault):
         if label in shown or (shown and label.startswith("change")):
             continue
-        changed = Ranking(ranking.judge, requirements)
-        stacks = sorted((candidate for candidate in changed.unranked if candidate.stack), key=distance)
+        changed = Ranking(ranking.judge, requirements, trust=ranking.trust)
+        stacks = sorted(
+            (one for one in changed.unranked if one.stack and _serves(one, at_fault)), key=distance
+        )
         rings = (changed.fitting(ring) for _, ring in itertools.groupby(stacks, distance))
         if (closest := next(itertools.chain.from_iterable(rings), None)) is None:
             continue
@@ -153,6 +155,11 @@ def _nearest_stacks(ranking: Ranking, at_fault: list[str]) -> Iterator[tuple[str
         yield label, _describe_stack(closest, at_fault)
         if label.startswith("change") and (best := next(changed.fitting(stacks))) is not closest:
             yield "or unpin", _describe_stack(best, at_fault)
+
+
+def _serves(candidate: TorchCandidate, names: list[str]) -> bool:
+    """Return whether each extension among these packages has a build for the candidate."""
+    return set(names).isdisjoint(candidate.unsuited_extensions)
 
 
 def _describe_stack(candidate: TorchCandidate, at_fault: list[str]) -> str:

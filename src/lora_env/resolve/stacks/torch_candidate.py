@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 
 from packaging.specifiers import SpecifierSet
@@ -16,6 +16,7 @@ from lora_env.matrix.judge import TORCH, Judge, once_each
 from lora_env.matrix.stacks import PYPI, Cell
 from lora_env.project.lines import COMMAND_LINE
 from lora_env.resolve.root_requirements import ANY, RootRequirement, binds, disjoint, pin_of
+from lora_env.resolve.stacks.extension_fit import ExtensionFit
 from lora_env.values import replace
 
 
@@ -29,12 +30,14 @@ class TorchCandidate:
         requirements: Mapping[str, RootRequirement],
         *,
         relaxed: bool = False,
+        trust: Collection[str] = (),
     ) -> None:
         """With `relaxed`, versions outside the stack's cells are allowed if the judge finds no fault."""
         self.judge = judge
         self.torch = torch
         self.requirements = requirements
         self.relaxed = relaxed
+        self._trust = trust
         self._objections: dict[tuple[str, Version], Finding | None] = {}
         self.stack = judge.stack(torch)
         self.flavour = judge.flavour(TORCH, torch)
@@ -165,6 +168,23 @@ class TorchCandidate:
         )
 
     @cached_property
+    def extensions(self) -> dict[str, ExtensionFit]:
+        """How each extension that the user requires fits this torch."""
+        matrix = self.judge.matrix
+        return {
+            name: ExtensionFit(self.judge, extension, self.torch, self._trust)
+            for name in sorted(matrix.extension_names.intersection(self.requirements))
+            if self.requirements[name].required
+            and (extension := matrix.extension(name))
+            and extension.has_builds
+        }
+
+    @cached_property
+    def unsuited_extensions(self) -> list[str]:
+        """The required extensions that another torch would serve better."""
+        return [name for name, fit in self.extensions.items() if not fit.suits(self.requirements[name])]
+
+    @cached_property
     def errors(self) -> list[Finding]:
         """The errors that rule this torch out for the target and the user's requirements."""
         found = errors_in(self.judge.about(TORCH, self.torch, self.torch))
@@ -194,6 +214,8 @@ class TorchCandidate:
 
     def best_version(self, name: str) -> Version | None:
         """Return the newest known version of a requested package that works with this torch, or None."""
+        if name in self.extensions and (wheels := self.extensions[name].wheels(self.requirements[name])):
+            return wheels[0].build
         return next(
             (v for v in self._admitted(name, self.requirements[name]) if not self._faults(name, v)), None
         )
@@ -204,6 +226,7 @@ class TorchCandidate:
         """Yield the known builds of a package that both the user's requirement and `within` allow."""
         if pin := requested.pin:
             yield self.as_built(name, pin)
+            yield from self.extensions[name].builds_of(pin) if name in self.extensions else ()
             return
         for version in self.judge.matrix.builds(name):
             if requested.admits(built := self.as_built(name, version)) and within.contains(built, True):
@@ -231,7 +254,7 @@ class TorchCandidate:
         A rule's verdict can change only at a bound, so versions at and just above each bound are sampled.
         """
         rules = self.judge.matrix.rules_of(name)
-        if not rules:
+        if not rules or name in self.extensions:  # An extension's real releases are judged when resolving.
             return []
         clauses = [*requested.specifier, *(clause for rule in rules for clause in rule.when.specifier)]
         bounds = {Version(c.version.removesuffix(".*")).base_version for c in clauses if c.operator != "==="}

@@ -16,12 +16,14 @@ from lora_env.text import counted
 
 
 def run(arguments: argparse.Namespace, report: Report) -> None:
-    report.data.update(stacks=[], files=[])
+    report.data.update(stacks=[], extensions=[], files=[])
     request = AddRequest(
         workspace=workspace_options(arguments),
         releases=tuple(arguments.releases),
         flavours=tuple(arguments.flavour),
         new=arguments.new,
+        extensions=arguments.extensions,
+        pypi_only=arguments.pypi_only,
         refresh=arguments.refresh,
         hash_missing=arguments.hash_missing,
         dry_run=arguments.dry_run,
@@ -30,6 +32,10 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     report.data["stacks"] = [
         {"id": change.stack.id, "change": change.kind, "keys": change.keys, "path": display_path(change.path)}
         for change in outcome.changes
+    ]
+    report.data["extensions"] = [
+        {"package": one.extension.name, "releases": one.releases, "wheels": one.wheels}
+        for one in outcome.extensions
     ]
     report.data["files"] = list(map(display_path, outcome.files))
     report.say(*_describe_reading(outcome), *map(_describe_change, outcome.changes))
@@ -49,6 +55,9 @@ def _describe_reading(outcome: AddOutcome) -> Iterator[str]:
         versions.setdefault(build.package, set()).add(build.version)
     for package in versions:
         yield f"Read {package} {', '.join(map(str, sorted(versions[package])))}"
+    for one in outcome.extensions:
+        rows = [counted(len(one.releases), "build") + " on PyPI", counted(len(one.wheels), "other wheel")]
+        yield f"Recorded for {one.extension.name}: {', '.join(rows)}"
     if outcome.records:
         yield f"Recorded {counted(sum(len(record.files) for record in outcome.records), 'wheel')}"
 

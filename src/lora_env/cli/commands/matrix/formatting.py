@@ -12,7 +12,12 @@ from lora_env.matrix.stacks import COLUMNS
 def row_as_json(row: Listed) -> dict[str, object]:
     """Return a stack as JSON, with the part of it that fits the filters under `fits`."""
     versions = {column: row.cell(column) for column in COLUMNS}
-    fits = {"backend": row.system.backend, "pythons": row.pythons, "versions": versions}
+    fits = {
+        "backend": row.system.backend,
+        "pythons": row.pythons,
+        "versions": versions,
+        "extensions": row.extensions,
+    }
     needs = row.prerequisites
     return {
         **stack_as_json(row.stack),

@@ -55,10 +55,22 @@ def _print_tables(outcome: ListOutcome, report: Report) -> None:
 def _format_table(rows: Sequence[Listed], requested_columns: Sequence[str]) -> list[str]:
     """Return a table with the requested columns, or else with the default columns that are not empty."""
     columns = requested_columns or [
-        column for column in _DEFAULT_COLUMNS if any(row.cell(column) for row in rows)
+        column
+        for column in _DEFAULT_COLUMNS
+        if not rows[0].extensions and any(row.cell(column) for row in rows)
     ]
     has_drivers = any(row.stack.driver for row in rows)
-    lines = [["  torch", "from", "Python", *(["driver"] if has_drivers else []), *columns, "evidence"]]
+    lines = [
+        [
+            "  torch",
+            "from",
+            "Python",
+            *(["driver"] if has_drivers else []),
+            *columns,
+            *rows[0].extensions,
+            "evidence",
+        ]
+    ]
     for row in rows:
         stack = row.stack
         needed = row.prerequisites.nvidia_driver
@@ -71,6 +83,7 @@ def _format_table(rows: Sequence[Listed], requested_columns: Sequence[str]) -> l
                 python_range(row.pythons),
                 *([driver] if has_drivers else []),
                 *(row.cell(column) or "-" for column in columns),
+                *row.extensions.values(),
                 stack.evidence,
             ]
         )

@@ -7,6 +7,7 @@ import argparse
 from lora_env.cli.arguments import workspace_options
 from lora_env.cli.report import Report, ReportingListener
 from lora_env.errors import OutsideError
+from lora_env.operations.matrix.extensions import ExtensionRun
 from lora_env.operations.matrix.verify import (
     StackVerdict,
     Status,
@@ -30,13 +31,24 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
     request = VerifyRequest(
         workspace=workspace_options(arguments),
         stacks=tuple(arguments.stacks),
+        extensions=arguments.extensions,
         pypi_only=arguments.pypi_only,
         kernels=arguments.kernels,
         install=arguments.install,
         python=arguments.python or "",
         oldest=arguments.oldest,
     )
-    report.say(_summarise(verify_stacks(request, _VerdictReporter(report))))
+    outcome = verify_stacks(request, _VerdictReporter(report))
+    if outcome.extensions is None:
+        report.say(_summarise(outcome))
+    elif not request.install:
+        report.data["extensions"] = [
+            {"package": name, "compared": n} for name, n in outcome.extensions.items()
+        ]
+        rows = counted(sum(outcome.extensions.values()), "row")
+        report.say(
+            f"{counted(len(outcome.extensions), 'extension')}: {rows} compared with wheels and listings."
+        )
 
 
 class _VerdictReporter(ReportingListener, VerifyListener):
@@ -57,6 +69,14 @@ class _VerdictReporter(ReportingListener, VerifyListener):
             self.report.say(
                 f"{run.stack}: {run.level}{gpu} with Python {run.python}", f"  {' '.join(run.packages)}"
             )
+
+    def imported(self, run: ExtensionRun) -> None:
+        entry = {"package": run.package, "stack": run.stack, "imported": run.version or None}
+        self.report.data.setdefault("extensions", []).append(entry)
+        if run.failure:
+            self.report.fail(run.failure)
+        else:
+            self.report.say(f"{run.stack}: {run.package} {run.version} imported; no kernel was run")
 
 
 def _as_json(verdict: StackVerdict) -> dict[str, str]:

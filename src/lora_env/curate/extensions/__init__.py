@@ -1,0 +1,1 @@
+"""Filling the files in `matrices/extensions/` from wheels and release pages, and checking them."""

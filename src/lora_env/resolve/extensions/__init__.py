@@ -1,0 +1,1 @@
+"""Listing the builds of the packages in `matrices/extensions/`, and the names that stand in for others."""
