@@ -113,7 +113,7 @@ OLD_LIST = _register(
     "old-list", "The list's pins are old, and the packages that it leaves unpinned have changed since."
 )
 INDEX_UNUSED = _register(
-    "index-unused", "An index that the list or an environment variable names is not used."
+    "index-unused", "An index that the list, a variable or a file of pip or uv names is not used."
 )
 NOT_REUSED = _register(
     "not-reused", "`--reuse` could not keep the installed torch, so another will be downloaded."
@@ -161,9 +161,13 @@ IMPORT_FAILED = _register("import-failed", "A package cannot be imported.")
 ADDED_BY_HAND = _register(
     "added-by-hand", "The venv has packages that are not in the lock, and they were kept."
 )
+EDITS_SAVED = _register(
+    "edits-saved", "Files that you had edited were replaced with their package, and your versions are saved."
+)
+PROTECTED = _register("protected", "The stack is now protected from a later `pip install`.")
 FILES_MOVED = _register(
     "files-moved",
-    "Files of your own in the venv were moved aside, since the new venv has files of the same names.",
+    "Files or links of your own were set aside, since packages have changed in their place.",
 )
 TOOL_MISSING = _register(
     "tool-missing", "git, a compiler or something else that a build needs was not found."

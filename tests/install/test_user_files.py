@@ -84,7 +84,7 @@ def test_links_edits_and_files_in_the_way_are_set_aside_and_named(either, index,
 
     append(site / "a" / "core.py")
     lock(project, "a==1.0\nb\nc")
-    assert "a/core.py" in said(ok(project.sync(*options)), "files-moved")
+    assert "a/core.py" in said(ok(project.sync(*options)), "edits-saved")
     assert [path.read_text() for path in kept(project, "a~/core.py")] == ["VERSION = '2.0'\n# mine\n"]
     assert snapshot(fork) == before[0]
 
@@ -132,7 +132,7 @@ def test_a_repair_keeps_links_and_edits(project, pypi, tmp_path, is_venv):
     if not is_venv:
         (project.venv.path / "pyvenv.cfg").rename(project.venv.python.with_name("pyvenv.cfg"))
     result = ok(project.run("check", "--gpu", "a100", "--fix", "--yes", "--json"))
-    assert {"files-moved"} <= result.ids("warning")
+    assert {"files-moved", "edits-saved"} <= result.ids("warning")
     assert snapshot(fork) == before
     (saved,) = project.venv.path.glob("**/lora-env-kept/**/xformers/__init__.py")
     assert saved.read_text().endswith("# mine\n")
@@ -178,7 +178,7 @@ def test_an_edit_reaches_no_other_venv_and_reinstall_undoes_it(either, index, tm
         ok(project.sync("--venv", tmp_path / name, *more))
         assert [path.read_text() for path in (tmp_path / name).rglob("a/core.py")] == ["VERSION = '1.0'\n"]
     assert core.read_text() == "VERSIOM = '1.0'\n"
-    assert ok(project.sync("--reinstall", *options)).ids("warning") == {"files-moved"}
+    assert ok(project.sync("--reinstall", *options)).ids("warning") == {"edits-saved"}
     assert [path.read_text()[:7] for path in (core, *kept(project, "core.py"))] == ["VERSION", "VERSIOM"]
 
 

@@ -53,5 +53,5 @@ class Kept(Struct):
                 f"these files had been edited, and are now replaced or removed: {first_few(self._edits)}"
             )
             fix = f"The edited versions are saved in {folder}."
-            findings.append(Finding(finding_ids.FILES_MOVED, "warning", (), message, fix))
+            findings.append(Finding(finding_ids.EDITS_SAVED, "warning", (), message, fix))
         return findings

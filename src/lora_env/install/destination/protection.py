@@ -62,7 +62,7 @@ def protect(site: Path, venv: Venv | None, project: Path, catalog: Catalog) -> l
         message += (
             ". uv is held to that only under `lora-env run`, or once bash or zsh has activated the venv"
         )
-    return [Finding(finding_ids.ADDED_BY_HAND, "note", tuple(shown), message, _HOW_TO_LIFT)]
+    return [Finding(finding_ids.PROTECTED, "note", tuple(shown), message, _HOW_TO_LIFT)]
 
 
 def follow_repair(site: Path, venv: Venv | None) -> None:
