@@ -43,6 +43,7 @@ def test_a_sync_that_made_the_lock_repairs_unasked_even_without_dates(project, i
     result = ok(project.sync("--gpu", "cpu"))
     assert result.json["installed"] == {"base": "2.0", "old": "1.0"}
     assert str(project.only_lock.builds["base"]) == "2.0"
+    assert "old 1.0 uses base.gone, which base 4.0 does not have" in result.err
 
 
 def test_one_failure_after_another_is_repaired(project, index):

@@ -126,6 +126,16 @@ def test_only_a_module_that_the_matrix_knows_is_added(project, index):
     assert not index.asked("yaml")
 
 
+def test_a_providers_path_file_stands_only_for_the_modules_that_it_holds(project, index):
+    shim = {"distutils-precedence.pth": "", "setuptools/_distutils/__init__.py": ""}
+    release(index, "setuptools", "81.0.0", **shim, **{"pkg_resources/__init__.py": ""})
+    release(index, "setuptools", "82.0.0", **shim)
+    release(index, "old", "1.0", "import pkg_resources", ["setuptools"])
+    release(index, "builder", "1.0", "import distutils", ["setuptools"])
+    assert lock(project, "builder", "--python", "3.12").packages["setuptools"] == "82.0.0"
+    assert lock(project, "old", "--python", "3.12").packages["setuptools"] == "81.0.0"
+
+
 def test_the_stack_moves_last(project, pypi):
     pypi.wheel("torchvision", "0.22.0", ["torch==2.7.0", "numpy"], files={"torchvision/old.py": ""})
     release(pypi, "upscale", "1.0", "", ["torchvision"])

@@ -238,7 +238,11 @@ class _Walk:
         if any(other.has_copy_of(top) for other in extending if other is fault.caller or other.is_trainers):
             return False
         if provider := self._catalog.provider_of(top):
-            return provider not in self._packages.unread and not any(o.name == provider for o in extending)
+            # setuptools' path file serves its `_distutils` as distutils, but cannot bring back pkg_resources.
+            return provider not in self._packages.unread and not any(
+                other.name == provider and (other.has_copy_of(top) or other.has_copy_of(f"_{top}"))
+                for other in extending
+            )
         sources = [other for other in self._packages.distributions if not other.is_complete]
         return not (
             top.startswith("_")

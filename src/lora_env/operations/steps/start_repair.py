@@ -147,6 +147,7 @@ class StartRepair:
     ) -> tuple[LockResult, Trial] | None:
         """Try each way to mend the first failure. A way that gets past it is kept for the next failure."""
         failure = failed.failures[0]
+        self._listener.progress(f"The trainer does not start: {failure.finding.message}")
         ways = self._ways(
             OtherReleases(locker.modules, failed.match.lock, self._job.inputs.wanted.lines), failure
         )
@@ -229,7 +230,7 @@ class StartRepair:
         self._tried.append(
             ", ".join(line.removeprefix("~ ") for line in changes(before.lock.packages, lock.packages))
         )
-        self._listener.progress(f"The trainer does not start. Trying again with {self._tried[-1]}")
+        self._listener.progress(f"Trying again with {self._tried[-1]}")
         try:
             return self._install(match)
         except Refusal:
