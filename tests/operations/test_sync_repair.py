@@ -76,3 +76,30 @@ def test_a_lock_whose_imports_were_never_read_is_mended_by_reading_them(project,
     ok(project.sync("--repair"))
     (hold,) = project.only_lock.holds
     assert (hold.bound, hold.from_start) == ("<=2.0", False)
+
+
+@pytest.mark.parametrize(
+    ("script", "expected"),
+    [
+        ("ui.Image(\n    share=False,\n)", ("ui", "<=5.0", "the trainer passes share to Image")),
+        ("ui.connect()", ("web", "<=1.0", "ui 6.1 did not start (TypeError)")),
+    ],
+)
+def test_a_refused_keyword_is_laid_at_the_package_that_dropped_it(project, index, script, expected):
+    code = (
+        "import web\n"
+        "def connect():\n    web.Client(proxies=None)\n"
+        "def checked(init):\n    return lambda self, **keywords: init(self, **keywords)\n"
+        "class Image:\n    @checked\n    def __init__(self, {}=None): ...\n"
+    )
+    for version, keyword in (("5.0", "share"), ("6.0", "buttons"), ("6.1", "buttons")):
+        files = {"ui/__init__.py": code.format(keyword)}
+        index.wheel("ui", version, ["web"], files=files, uploaded="2021-01-01T00:00:00Z")
+    for version, keyword, year in (("1.0", "proxies", 2020), ("2.0", "proxy", 2022)):
+        files = {"web/__init__.py": f"def Client({keyword}): ..."}
+        index.wheel("web", version, files=files, uploaded=f"{year}-01-01T00:00:00Z")
+    project.write("requirements.txt", "ui\n")
+    project.write("app.py", f"import ui\n{script}\n")
+    project.write("lora-env.toml", 'start = [["python", "app.py"]]\n')
+    assert ok(project.sync("--gpu", "cpu")).err.count("Trying again") == 1
+    assert [(hold.package, hold.bound, hold.reason) for hold in project.only_lock.holds] == [expected]

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import io
+import re
 from collections.abc import Mapping
 from functools import cached_property
 
@@ -13,7 +14,7 @@ from lora_env.finding_ids import FindingId
 from lora_env.findings import Finding
 from lora_env.imports.search_path import SearchPath
 from lora_env.install.proof.result import Failure
-from lora_env.logs.blame import Blame, blame_in, top_level
+from lora_env.logs.blame import Blame, blame_in, module_of, top_level
 from lora_env.logs.cleanup import tidy
 from lora_env.logs.explain import explain
 from lora_env.matrix.load import Matrix
@@ -31,6 +32,8 @@ _OF_THE_MACHINE = (
 )
 """No version of a library mends these."""
 _OF_AN_INTERFACE = ("TypeError", "AttributeError")
+_UNKNOWN_KEYWORD = re.compile(r"(\w+?)(?:\.__init__)?\(\) got an unexpected keyword argument '(\w+)'")
+_FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+.*\n +(.+)', re.MULTILINE)
 
 
 class Diagnosis(Struct, dict=True):
@@ -59,6 +62,7 @@ class Diagnosis(Struct, dict=True):
         caller = self._package_of(blame.caller, blame) if blame else ""
         provider = self._package_of(blame.provider, blame) if blame else ""
         is_missing = bool(blame and blame.missing_module)
+        refused_keyword = _refused_keyword(blame, log) if blame and provider else ""
 
         if (
             wants_gpu
@@ -75,6 +79,9 @@ class Diagnosis(Struct, dict=True):
             )
 
         reason, fix = self._reason(blame, caller, provider, suspects)
+        if refused_keyword:
+            who = self._with_version(caller) if caller else "the trainer"
+            reason = f"{who} passes {refused_keyword}, which {self._with_version(provider)} does not take"
         # For a missing name the traceback gives both parties and their versions, which no signature can.
         if cause and (cause.id in _OF_THE_MACHINE or not (is_missing or explanation.cause == UNKNOWN)):
             reason, fix = cause.message, fix if suspects else cause.fix
@@ -88,8 +95,12 @@ class Diagnosis(Struct, dict=True):
             suspects=suspects,
             missing_module=blame.missing_module if blame else "",
             missing_name=blame.missing_name if blame else "",
+            refused_keyword=refused_keyword,
             may_be_a_dependency=bool(
-                suspects and blame and blame.exception in _OF_AN_INTERFACE and not is_missing
+                suspects
+                and blame
+                and blame.exception in _OF_AN_INTERFACE
+                and not (is_missing or refused_keyword)
             ),
             wants_gpu=wants_gpu,
         )
@@ -136,6 +147,20 @@ class Diagnosis(Struct, dict=True):
 
     def _with_version(self, package: str) -> str:
         return f"{package} {self.versions.get(package, '')}".strip()
+
+
+def _refused_keyword(blame: Blame, log: str) -> str:
+    """Return "KEYWORD to FUNCTION" if the provider refused a keyword that other code passed to it.
+
+    The same words arise when the provider itself passes a keyword to one of its dependencies. Only the
+    traceback's source lines tell the two apart, by showing who made the call.
+    """
+    if not (refusal := _UNKNOWN_KEYWORD.search(blame.message[:_LONGEST_ERROR])):
+        return ""
+    function, keyword = refusal.groups()
+    files = [file for file, source in _FRAME.findall(log) if re.search(rf"\b{function}\(", source)]
+    is_from_outside = files and top_level(module_of(files[-1].replace("\\", "/"))) != blame.provider
+    return f"{keyword} to {function}" if is_from_outside else ""
 
 
 def _shortened(error: str) -> str:

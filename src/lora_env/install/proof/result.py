@@ -22,6 +22,8 @@ class Failure(Struct, frozen=True, kw_only=True):
     """The packages that may be at fault, likeliest first. There are none if the cause is not a package."""
     missing_module: str = ""
     missing_name: str = ""
+    refused_keyword: str = ""
+    """What the caller passes and the provider does not take, such as "show_label to Image"."""
     may_be_a_dependency: bool = False
     """The error is of the kind that a changed dependency causes, and does not say which one."""
     wants_gpu: bool = False

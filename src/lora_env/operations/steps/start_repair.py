@@ -173,13 +173,10 @@ class StartRepair:
         """Yield the holds that might mend a failure, likeliest first."""
         lock, free = releases.lock, self._free(releases.lock)
         wanted = ".".join(filter(None, (failure.missing_module, failure.missing_name)))
-        caller = failure.caller if wanted else failure.provider or failure.caller
+        use = f"uses {wanted}" if wanted else failure.refused_keyword and f"passes {failure.refused_keyword}"
+        caller = failure.caller if use else failure.provider or failure.caller
         who = f"{caller} {lock.builds[caller]}" if caller in lock.builds else "the trainer"
-        reason = (
-            f"{who} uses {wanted}"
-            if wanted
-            else f"{who} did not start ({failure.error.partition(':')[0][:60]})"
-        )
+        reason = f"{who} {use}" if use else f"{who} did not start ({failure.error.partition(':')[0][:60]})"
         hold = partial(Hold, caller=caller, reason=reason, from_start=True)
 
         if (package := self._known_provider(failure)) in free:
@@ -195,7 +192,7 @@ class StartRepair:
                 (party for party in (failure.caller, failure.provider) if party not in ("", name)), ""
             )
             missing = (failure.missing_module, failure.missing_name) if name == failure.provider else ("", "")
-            bounds = releases.bounds(free[name], other, missing)
+            bounds = releases.bounds(free[name], other, missing, may_be_a_slip=not failure.refused_keyword)
             yield from ((hold(package=name, bound=bound),) for bound in _first_few(bounds))
 
     def _lock(self, holds: tuple[Hold, ...], same_torch_as: Lock | None) -> LockResult | None:

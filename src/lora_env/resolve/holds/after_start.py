@@ -51,12 +51,15 @@ class OtherReleases(Struct, frozen=True):
     lock: Lock
     lines: Sequence[Line]
 
-    def bounds(self, package: LockedPackage, other: str, missing: tuple[str, str]) -> Iterator[str]:
+    def bounds(
+        self, package: LockedPackage, other: str, missing: tuple[str, str], *, may_be_a_slip: bool = True
+    ) -> Iterator[str]:
         """Yield bounds for a package, likeliest first.
 
         `other` is the package with which it fails, and `missing` the module and name that it lacks, if any.
         A release worked with what existed on its own day, so that day's version is first. Many mirrors give
-        no dates, and then the source of other releases and their version numbers have to do.
+        no dates, and then the source of other releases and their version numbers have to do. Without
+        `may_be_a_slip`, the package is known to have changed its interface on purpose.
         """
         releases = self._installable(package)
         older = [release for release in releases if release.version < package.version]
@@ -73,7 +76,8 @@ class OtherReleases(Struct, frozen=True):
                 last_of_series.setdefault(_series(release.version), release)
         earlier = list(last_of_series.values())
         # A release that fails by itself is likely a slip, which the one before it did not have.
-        guesses = [*([] if other or missing[0] else older[:1]), *earlier[:2], *earlier[3:4]]
+        is_alone = may_be_a_slip and not (other or missing[0])
+        guesses = [*(older[:1] if is_alone else []), *earlier[:2], *earlier[3:4]]
         yield from (f"<={release.version}" for release in guesses or [*older[:1], *older[-1:]])
 
     def of_the_day(self, package: LockedPackage, other: str) -> Version | None:
