@@ -148,6 +148,26 @@ def sync(lockfile: Word | None = None, *, cwd: Word | None = None, **options: Op
     return Result(result.exit_code, (*result.findings, restart), result.data)
 
 
+def add(*packages: str, cwd: Word | None = None, **options: Option) -> Result:
+    """Run `lora-env add`, as in `add("wandb")`. If that fails, nothing has changed and `Failed` is raised."""
+    return _expect_exit(_run("add", packages, options, cwd), 0)
+
+
+def remove(*packages: str, cwd: Word | None = None, **options: Option) -> Result:
+    """Run `lora-env remove`, as in `remove("wandb")`. A failure raises `Failed`."""
+    return _expect_exit(_run("remove", packages, options, cwd), 0)
+
+
+def why(package: str, lockfile: Word | None = None, *, cwd: Word | None = None, **options: Option) -> Result:
+    """Run `lora-env why`. The answer is in `data["needed_by"]` and `data["limits"]`."""
+    return _expect_exit(_run("why", [package, *([lockfile] if lockfile else [])], options, cwd), 0)
+
+
+def undo(*, cwd: Word | None = None, **options: Option) -> Result:
+    """Run `lora-env undo`. With `list=True` nothing is undone, and `data["changes"]` has the history."""
+    return _expect_exit(_run("undo", [], options, cwd), 0)
+
+
 def _modules_of(package: str) -> set[str]:
     """Return the names of the modules that an installed package provides."""
     from importlib import metadata  # It is slow to load, and only a sync with `system=True` needs it.

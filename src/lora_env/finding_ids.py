@@ -134,6 +134,10 @@ OPTION_DROPPED = _register(
 )
 
 # Choosing a lock, installing it and exporting it.
+NOT_UNDONE = _register("not-undone", "A change was not recorded, or all or part of it cannot be taken back.")
+LIST_REPLACED = _register(
+    "list-replaced", "`lock` was given packages alone, in a folder whose locks are for the project's list."
+)
 STALE_LOCK = _register(
     "stale-lock", "The lock no longer matches its list or the settings, was edited, or is missing."
 )

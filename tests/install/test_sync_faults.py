@@ -15,25 +15,12 @@ from werkzeug import Response
 from lora_env.values import replace
 from support.fake_index import FakeIndex
 from support.installing import TOOL, Runtime, call, edit_lock, lock, new_venv, ok, uv, versions_in
+from support.killing import kill_points
 from support.small_disk import on_small_disk
 
 posix = pytest.mark.skipif(os.name == "nt", reason="needs POSIX's signals, limits or permissions")
 BIG = "big-1.0-py3-none-any.whl"
 SIZE = 400_000
-
-# Kills the command just before its Nth step that starts a program, or renames or removes something.
-KILLER = """
-import os, signal, sys
-left = int(os.environ.pop("KILL_AT", 0))
-def count(event, details):
-    global left
-    if event in ("subprocess.Popen", "os.rename", "shutil.rmtree") and "cache" not in str(details[:2]):
-        left -= 1
-        if left == 0:
-            os.kill(os.getpid(), signal.SIGKILL)
-if left:
-    sys.addaudithook(count)
-"""
 
 
 class Moody(FakeIndex):
@@ -82,21 +69,6 @@ def cut(response, size):
 def first(times, answer):
     left = iter(range(times))
     return lambda response: answer(response) if next(left, None) is not None else None
-
-
-def kill_points(project, *arguments):
-    """Runs the command once for each point, until one run gets past them all."""
-    folder = project.write("../killer/sitecustomize.py", KILLER).parent
-    for point in range(1, 100):
-        project.environment.update(PYTHONPATH=str(folder), KILL_AT=str(point))
-        result = project.run(*(word() if callable(word) else word for word in arguments))
-        del project.environment["KILL_AT"]
-        if result.code != -signal.SIGKILL:
-            ok(result)
-            assert point > 5
-            return
-        yield point
-    raise AssertionError("the command never finished")
 
 
 @posix

@@ -11,6 +11,7 @@ from typing import Any, NoReturn
 
 from lora_env import __version__, finding_ids
 from lora_env.cli.options import (
+    changing,
     common,
     diagnosing,
     installing,
@@ -62,6 +63,7 @@ def _add_matrix_commands(parser: argparse.ArgumentParser) -> None:
 _COMMANDS: common.Commands = {
     **locking.COMMANDS,
     **installing.COMMANDS,
+    **changing.COMMANDS,
     **diagnosing.COMMANDS,
     "matrix": (_add_matrix_commands, "look into the matrix of known-good stacks, and extend it"),
     **upkeep.COMMANDS,
@@ -91,8 +93,8 @@ def parse(argv: list[str]) -> argparse.Namespace:
         argcomplete.autocomplete(build_parser()[0])
     command = command_of(argv)
     parser, commands = build_parser(command)
-    if command == "lock":
+    if command in ("lock", "add", "remove", "why"):
         # Packages may stand on both sides of an option, which argparse allows only without subcommands.
-        position = argv.index("lock")
-        return commands["lock"].parse_intermixed_args([*argv[:position], *argv[position + 1 :]])
+        position = argv.index(command)
+        return commands[command].parse_intermixed_args([*argv[:position], *argv[position + 1 :]])
     return parser.parse_args(argv)

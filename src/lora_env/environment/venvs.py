@@ -203,18 +203,31 @@ class State(Struct, frozen=True):
     """The digest of all that this proof rested on. If any of that changes, the proof is made again."""
     trainer_files: tuple[str, ...] = ()
     """The trainer's files that the digest covers, as paths from the project's folder."""
+    lock: str = ""
+    """The text of the lock that was installed, to which `undo` can go back when its file is long gone."""
+    project: str = ""
+    """The folder from which that lock's paths start, as a path from the venv."""
 
     @classmethod
     def read(cls, folder: Path) -> State:
         """Read the state in `folder`. If it is missing or damaged, nothing is taken on trust."""
         try:
-            data = json.loads((folder / STATE).read_bytes())
+            return cls.decoded((folder / STATE).read_bytes())
+        except OSError:
+            return cls({})
+
+    @classmethod
+    def decoded(cls, text: bytes) -> State:
+        """Return the state in the contents of a state file, or an empty one if they are damaged."""
+        try:
+            data = json.loads(text)
             packages = {
                 name: [str(origin), str(signature)] for name, (origin, signature) in data["packages"].items()
             }
             files = tuple(map(str, data.get("trainer_files", ())))
-            return cls(packages, data["imports_passed"] is True, str(data.get("proof", "")), files)
-        except (OSError, ValueError, KeyError, TypeError, AttributeError):
+            proof, lock, project = (str(data.get(key, "")) for key in ("proof", "lock", "project"))
+            return cls(packages, data["imports_passed"] is True, proof, files, lock, project)
+        except (ValueError, KeyError, TypeError, AttributeError):
             return cls({})
 
     def encoded(self) -> bytes:

@@ -34,9 +34,9 @@ def content_digest(path: str) -> str:
 
 
 def listing(folder: str, ignored: str = "") -> list[str]:
-    """Return the names in a folder, without those that Python and uv add as they run."""
+    """Return the names in a folder, without those that Python, uv and lora-env add as they run."""
     try:
-        return sorted(name for name in os.listdir(folder) if name not in ("__pycache__", ".lock", ignored))
+        return sorted(set(os.listdir(folder)) - {"__pycache__", ".lock", ".lora-env", ignored})
     except OSError:
         return []
 

@@ -9,6 +9,7 @@ from pathlib import Path
 from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.venvs import Venv
+from lora_env.files import relative_to
 from lora_env.findings import Finding, errors_in
 from lora_env.install.added_by_hand import findings_about_added
 from lora_env.install.destination import protection, staging, swapping, user_files
@@ -18,8 +19,10 @@ from lora_env.install.gpu.setup import GpuSetup
 from lora_env.install.packages.installer import Installer
 from lora_env.install.plan import PIP, Plan, make_plan
 from lora_env.install.sync_base import SyncBase, SyncResult, Unproven
+from lora_env.lockfile.format import dumps
 from lora_env.lockfile.model import LockedZluda
 from lora_env.trees import remove_tree
+from lora_env.values import replace
 
 
 class VenvSync(SyncBase, frozen=True, kw_only=True):
@@ -28,6 +31,10 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
     venv: Venv
     exact: bool = False
     """If this is True, the packages that the user added by hand are removed."""
+    must_start: bool = False
+    """If this is True, a venv that fails the proof is dropped even if there is no working one to lose."""
+    before_change: Callable[[Plan], None] = lambda plan: None
+    """This function is called with the plan while the venv is locked and still unchanged."""
 
     def preview(self) -> tuple[SyncResult, GpuSetup]:
         """Return what `run` would do, without writing or fetching anything."""
@@ -74,6 +81,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         A venv that fails the proof is swapped in only if there is no working venv to lose.
         """
         plan, lock = result.plan, self.lock_match.lock
+        self.before_change(plan)
         self.announce_addresses(plan)
         with staging.staged(self.venv) as stage, self.open_installer(stage.python, scratch) as installer:
             if plan.fresh:
@@ -90,8 +98,8 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
             user_files.carry_over(self.venv, stage)
             self._unlink_projects(stage, plan)
             write_hook(stage, setup.hook)
-            worked_before = self.venv.runs(self.venv.python_version)
-            if not self._test_and_save_state(stage, result, scratch, test_imports) and worked_before:
+            may_not_fail = self.must_start or self.venv.runs(self.venv.python_version)
+            if not self._test_and_save_state(stage, result, scratch, test_imports) and may_not_fail:
                 raise Unproven(result, self.venv.path)
             process_ids = staging.processes_using(self.venv)
             result.findings += swapping.swap(self.venv, stage)
@@ -157,5 +165,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         # A package that a sync installed and that only a hand-added package still needs stays in the
         # state, so that it is removed once the hand-added package is gone.
         kept = {p.name: previous[p.name] for p in result.plan.by_hand if p.name in previous}
-        venv.save_state(result.state({**kept, **self.package_states(venv.installed())}))
+        state = result.state({**kept, **self.package_states(venv.installed())})
+        project = relative_to(self.root.resolve(), self.venv.path)
+        venv.save_state(replace(state, lock=dumps(self.lock_match.lock), project=project))
         return not failed

@@ -238,6 +238,8 @@ def loads(text: str, where: str) -> Lock:
             backend_extra=inputs.text("backend-extra", ""),
             maintainers_lock=inputs.text("maintainers-lock", ""),
             index_url=inputs.text("index-url", ""),
+            additions=inputs.flag("additions"),
+            follows=inputs.text("follows", ""),
         ),
         packages=packages,
         left_out=file.texts("left-out"),

@@ -104,6 +104,10 @@ class LockedInputs(Struct, frozen=True, kw_only=True):
     """The project's extra that was chosen for the target."""
     maintainers_lock: str = ""
     """A digest of the versions in the project's `uv.lock` or `pylock.toml`, by which a change is noticed."""
+    additions: bool = False
+    """This is true in the user's own lock, which holds their additions as well."""
+    follows: str = ""
+    """In the user's own lock, a digest of the project's lock from which it starts, if there is one."""
 
 
 class Lock(Struct, frozen=True, kw_only=True):

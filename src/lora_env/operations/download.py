@@ -20,6 +20,8 @@ from lora_env.matrix.judge import Judge
 from lora_env.operations.listener import Listener
 from lora_env.operations.steps.origin import LockOrigin, find_origin
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
+from lora_env.own_folder import OWN_LOCKS
+from lora_env.project.additions import has_additions
 from lora_env.values import Struct
 
 
@@ -86,7 +88,9 @@ def download(request: DownloadRequest, listener: DownloadListener) -> DownloadOu
 
 def _choose_lock(workspace: Workspace, gpus: tuple[str, ...]) -> LockOrigin:
     """Choose the project's only lock, whatever it is for, or else the one that `sync` would take here."""
-    folder = LockFolder(workspace.root / DEFAULT_FOLDER)
+    folder = LockFolder(workspace.root / OWN_LOCKS)
+    if not (folder.locks and has_additions(workspace.root)):
+        folder = LockFolder(workspace.root / DEFAULT_FOLDER)
     for error in folder.unreadable.values():
         raise error
     if len(folder.locks) == 1 and not gpus:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from functools import partial
 from pathlib import Path
 
@@ -14,13 +15,15 @@ from lora_env.machine.targets import ResolvedTarget, parse_driver
 from lora_env.operations.listener import Listener
 from lora_env.operations.steps.backends import job_for
 from lora_env.operations.steps.disk import disk_error
-from lora_env.operations.steps.locking import SavedLock, resolve_jobs, save_lock
+from lora_env.operations.steps.locking import LockJob, SavedLock, resolve_jobs, save_lock
 from lora_env.operations.steps.reading import InputReader
 from lora_env.operations.steps.targets import TargetOptions, requested_targets
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
 from lora_env.project.gathering import NoListError
 from lora_env.project.inputs import Inputs
+from lora_env.project.own_project import lines_of_project
 from lora_env.target import Target
+from lora_env.text import as_command
 from lora_env.values import Struct, asdict, replace
 
 
@@ -85,17 +88,25 @@ def lock(request: LockRequest, listener: Listener) -> LockOutcome:
         import_check=request.import_check,
     )
 
-    for job, resolution in zip(jobs, resolutions, strict=True):
-        if isinstance(resolution, LoraEnvError):
-            results.append(TargetFailure(resolution, job.resolved.target))
-            continue
-        try:
-            results.append(save_lock(workspace, folder, job, resolution))
-        except OSError as error:
-            results.append(TargetFailure(disk_error(error), job.resolved.target))
+    warnings = _list_replaced(request, folder, jobs)
+    with contextlib.ExitStack() as stack:
+        made = (result.lock for result in resolutions if not isinstance(result, LoraEnvError))
+        if folder.locks and any(lock not in folder.locks.values() for lock in made):
+            # This loads what changes a venv, which a first or a repeated lock does without.
+            from lora_env.operations.changing import changing
+
+            workspace.change = stack.enter_context(changing(workspace.root, _words(request), listener))
+        for job, resolution in zip(jobs, resolutions, strict=True):
+            if isinstance(resolution, LoraEnvError):
+                results.append(TargetFailure(resolution, job.resolved.target))
+                continue
+            try:
+                results.append(save_lock(workspace, folder, job, resolution))
+            except OSError as error:
+                results.append(TargetFailure(disk_error(error), job.resolved.target))
 
     saved = [result for result in results if isinstance(result, SavedLock)]
-    return LockOutcome(results, _upgrades_not_locked(request, saved))
+    return LockOutcome(results, [*_upgrades_not_locked(request, saved), *(warnings if saved else ())])
 
 
 def _read_inputs(
@@ -136,3 +147,25 @@ def _upgrades_not_locked(request: LockRequest, saved: list[SavedLock]) -> list[F
         Finding(finding_ids.NOT_LOCKED, "warning", (name,), f"-P names {name}, which is not in the lock")
         for name in sorted(request.upgrade_packages - locked)
     ]
+
+
+def _words(request: LockRequest) -> list[str]:
+    """Return the command as the history shows it."""
+    options = [("--gpu", name) for name in request.targets.spec.gpus]
+    options += [("-P", name) for name in sorted(request.upgrade_packages)]
+    flags = [*["--all"] * request.targets.all_targets, *["--upgrade"] * request.upgrade]
+    return ["lock", *flags, *(word for pair in options for word in pair), *request.inputs.as_arguments()]
+
+
+def _list_replaced(request: LockRequest, folder: LockFolder, jobs: list[LockJob]) -> list[Finding]:
+    """Warn a user who names packages beside a project's locks, and most likely means to add them."""
+    options = request.inputs
+    if not options.packages or options.requirements or options.preset or request.output:
+        return []
+    names_project = any(lines_of_project(job.inputs.wanted) for job in jobs)
+    if names_project or all(lock.inputs.options.packages for lock in folder.locks.values()):
+        return []
+    message = f"this lock is of {', '.join(options.packages)} alone, and not of the project's list"
+    command = as_command(["lora-env", "add", *options.packages])
+    fix = f"To have both, run `lora-env undo` and then `{command}`."
+    return [Finding(finding_ids.LIST_REPLACED, "warning", (), message, fix)]

@@ -20,13 +20,16 @@ from lora_env.install.venv_sync import VenvSync
 from lora_env.lockfile.format import read_lock
 from lora_env.lockfile.model import LOCAL
 from lora_env.machine.targets import named_gpus
+from lora_env.operations.changing import Change, changing
 from lora_env.operations.steps.choosing import ChoiceListener, ChosenLock, LockChooser, gpus_in_settings
 from lora_env.operations.steps.origin import LockOrigin, find_origin, settings_paths
+from lora_env.operations.steps.own_choice import additions_left_out, choose_lock
 from lora_env.operations.steps.proving import Trial, trainer_of
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
+from lora_env.own_folder import ADDITIONS
 from lora_env.project.local import folder_paths, source_paths
 from lora_env.repair.system_sync import SystemSync, refuse_managed_python
-from lora_env.values import Struct, asdict
+from lora_env.values import Struct, asdict, replace
 
 
 class SyncRequest(Struct, frozen=True, kw_only=True):
@@ -84,9 +87,20 @@ class SyncListener(ChoiceListener):
 
 def sync(request: SyncRequest, listener: SyncListener) -> SyncOutcome:
     """Make a venv, or the running Python, hold the lock that fits this machine."""
+    if request.dry_run or request.system:
+        return sync_as_part_of(None, request, listener)
+    options = {"--exact": request.exact, "--reinstall": request.reinstall, "--repair": request.repair}
+    words = ["sync", *filter(options.get, options), *map(display_path, filter(None, [request.lockfile]))]
+    with changing(Path.cwd(), words, listener) as change:
+        return sync_as_part_of(change, request, listener)
+
+
+def sync_as_part_of(change: Change | None, request: SyncRequest, listener: SyncListener) -> SyncOutcome:
+    """Sync, and record for `undo` what that changes."""
     _refuse_impossible_repair(request)
     origin = find_origin(request.lockfile, read_lock(request.lockfile)) if request.lockfile else None
     workspace = Workspace(request.workspace, origin.root if origin else None)
+    workspace.change = change
     venv, wheels = _destination(request), _wheel_folder(request)
 
     gpu_names = request.gpus or (() if origin else gpus_in_settings(workspace))
@@ -101,6 +115,7 @@ def sync(request: SyncRequest, listener: SyncListener) -> SyncOutcome:
     stale = origin.findings(workspace.matrix, locked=request.locked)
     if errors_in(stale):
         raise Refusal(stale)
+    stale += additions_left_out(origin) if request.lockfile else []
     if paths := _inputs_of_sync(request, workspace, chosen):
         listener.read_inputs(paths)
 
@@ -111,7 +126,7 @@ def sync(request: SyncRequest, listener: SyncListener) -> SyncOutcome:
         listener.read_code([workspace.root / file for file in venv.state().trainer_files])
         listener.settled(venv, _outcome(request, match, venv, nothing_to_do, findings))
 
-    install = partial(_install, request, workspace, origin, venv, wheels, listener)
+    install = partial(install_lock, request, workspace, origin, venv, wheels, listener)
     trial = install(match, settled)
     if trial.failures:
         # It loads the resolver, which a sync that works does without.
@@ -133,7 +148,7 @@ def sync(request: SyncRequest, listener: SyncListener) -> SyncOutcome:
     return _outcome(request, match, venv, result, [*match.findings, *result.findings, *stale])
 
 
-def _install(
+def install_lock(
     request: SyncRequest,
     workspace: Workspace,
     origin: LockOrigin,
@@ -162,6 +177,9 @@ def _install(
             system_sync = SystemSync(**asdict(common))
             return Trial(match, system_sync.preview()[0] if request.dry_run else system_sync.run())
         venv_sync = VenvSync(**asdict(common), venv=venv, exact=request.exact)
+        if change := workspace.change:
+            record = partial(change.will_sync, venv, match.path, match.lock)
+            venv_sync = replace(venv_sync, before_change=record, must_start=change.entry.is_all_or_nothing)
         return Trial(match, venv_sync.preview()[0] if request.dry_run else venv_sync.run(settled=settled))
     except Unproven as refusal:
         return Trial(match, refusal.result, refusal)
@@ -200,8 +218,12 @@ def _destination(request: SyncRequest) -> Venv | None:
         if not (request.break_system_packages or request.dry_run):
             refuse_managed_python()
         return None
-    here = Workspace(request.workspace)
-    venv = Venv((request.venv or here.root / here.settings.venv).resolve())
+    return venv_to_change(Workspace(request.workspace), request.venv)
+
+
+def venv_to_change(here: Workspace, named: Path | None) -> Venv:
+    """Return the named venv or else the project's, or raise UsageError if it cannot be changed."""
+    venv = Venv((named or here.root / here.settings.venv).resolve())
     recover(venv)
     venv.refuse_other_folder()
     if here.root.resolve().is_relative_to(venv.path):
@@ -231,7 +253,7 @@ def _choose_lock(
     if named:
         paths_read = None if named.paths_read is None else (*named.paths_read, named.path)
         return ChosenLock(selector.fit(named.path, named.lock), named, paths_read)
-    return LockChooser(
+    chooser = LockChooser(
         workspace=workspace,
         selector=selector,
         listener=listener,
@@ -243,7 +265,8 @@ def _choose_lock(
         trust=request.trust,
         import_check=request.import_check,
         dry_run=request.dry_run,
-    ).choose()
+    )
+    return choose_lock(chooser)
 
 
 def _inputs_of_sync(request: SyncRequest, workspace: Workspace, chosen: ChosenLock) -> list[Path] | None:
@@ -255,7 +278,7 @@ def _inputs_of_sync(request: SyncRequest, workspace: Workspace, chosen: ChosenLo
     detection_failed = any(f.id == finding_ids.DETECTION_FAILED for f in workspace.machine.findings)
     if chosen.paths_read is None or lock.zluda or detection_failed:
         return None
-    paths = [*settings_paths(Path.cwd()), *chosen.paths_read]
+    paths = [*settings_paths(Path.cwd()), workspace.root / ADDITIONS, *chosen.paths_read]
     for package in lock.packages:
         if package.source == LOCAL:
             paths += folder_paths(workspace.root / package.path)

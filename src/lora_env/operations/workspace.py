@@ -19,6 +19,7 @@ from lora_env.values import Struct
 if TYPE_CHECKING:
     from lora_env.imports.roots import TrainerCode
     from lora_env.index.sources import Sources
+    from lora_env.operations.changing import Change
 
 
 class WorkspaceOptions(Struct, frozen=True, kw_only=True):
@@ -37,6 +38,8 @@ class Workspace:
     def __init__(self, options: WorkspaceOptions, root: Path | None = None) -> None:
         self.options = options
         self.root = root or Path.cwd()
+        self.change: Change | None = None
+        """The change that is being recorded for `undo`. It must be told of each lock before that is saved."""
 
     @cached_property
     def settings(self) -> Settings:

@@ -9,6 +9,7 @@ from lora_env.errors import UsageError
 from lora_env.input_options import InputOptions
 from lora_env.matrix.flavours import Flavour
 from lora_env.matrix.load import Matrix, load_matrix
+from lora_env.project.additions import with_additions
 from lora_env.project.gathering import read_inputs
 from lora_env.project.inputs import Inputs
 from lora_env.project.layouts import find_layout, in_layout, in_settings, layout_of
@@ -43,7 +44,8 @@ def alternatives(
     """
 
     def read(lists: Lists, origin: str) -> Inputs:
-        return read_inputs(root, options, settings, lists, origin, target, reading)
+        inputs = read_inputs(root, options, settings, lists, origin, target, reading)
+        return with_additions(inputs, reading.follows) if reading.additions else inputs
 
     if options.names_lists:
         named = Lists(requirements=options.requirements, packages=options.packages, preset=options.preset)

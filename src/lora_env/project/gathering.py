@@ -149,6 +149,7 @@ def _add_requirement_files(
             chosen = choice.take_from(named.extras or ()) if file == PYPROJECT else ()
             named.add_all((*lists.extras, *chosen), lists.groups)
             wanted.python = named.python
+            wanted.lists.append(wanted.root / file)
         else:
             wanted.add_file(wanted.root / file)
     if (lists.extras or lists.groups) and not any(map(_is_pyproject, lists.requirements)):

@@ -67,6 +67,8 @@ class Line(Struct, frozen=True, kw_only=True):
     """This is true if the line replaces what other packages require of this package."""
     layer: int = 0
     """The number of the `--override` list that holds the line, from 1. A later list wins over an earlier."""
+    is_addition: bool = False
+    """This is true if the user has added the line on top of the project's lists."""
     no_deps: bool = False
     hashes: frozenset[str] = frozenset()
     paths_tried: tuple[Path, ...] = ()

@@ -19,6 +19,10 @@ class Reading(Struct, frozen=True, kw_only=True):
     """The extra that is taken for the target. Choosing one may take a build, so a lock records it."""
     literal: bool = False
     """Nothing is read into the project. Earlier releases locked in this way, and their locks stay fresh."""
+    additions: bool = False
+    """The user's own additions are read after the project's lists."""
+    follows: str = ""
+    """With `additions`, the digest of the project's lock from which the user's lock starts."""
 
 
 USUAL = Reading()

@@ -63,6 +63,8 @@ class RequirementList(Struct):
     """The packages marked `--no-build-isolation`, whose build needs the locked torch."""
     paths_read: set[Path] = field(default_factory=set)
     """The files that were read or looked for, and the folders that were listed, to fill this list."""
+    lists: list[Path] = field(default_factory=list)
+    """The files whose requirements were taken, in the order of reading. Constraint files are left out."""
     _files_added: set[tuple[Path, bool]] = field(default_factory=set)
 
     @property
@@ -84,6 +86,7 @@ class RequirementList(Struct):
         self.paths_read.add(path)
         if (resolved, constraint) not in self._files_added:
             self._files_added.add((resolved, constraint))
+            self.lists += [] if constraint else [Path(os.path.normpath(path))]
             for number, text in logical_lines(read_text(path)):
                 if "\0" in text:
                     raise UsageError(

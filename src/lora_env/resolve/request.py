@@ -58,6 +58,8 @@ class TargetRequest(Struct, frozen=True, kw_only=True):
             index_url=index_url,
             backend_extra=inputs.reading.backend_extra,
             maintainers_lock=inputs.maintainers_digest,
+            additions=inputs.reading.additions,
+            follows=inputs.reading.follows,
         )
 
 

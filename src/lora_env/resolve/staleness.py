@@ -29,6 +29,7 @@ def inputs_of(lock: Lock, root: Path, settings: Settings, options: InputOptions 
     """
 
     def read(reading: Reading) -> list[Inputs]:
+        reading = replace(reading, additions=lock.inputs.additions, follows=lock.inputs.follows)
         return alternatives(root, options or lock.inputs.options, settings, lock.target, reading=reading)
 
     def fresh_among(choices: list[Inputs]) -> Inputs | None:
@@ -45,6 +46,8 @@ def inputs_of(lock: Lock, root: Path, settings: Settings, options: InputOptions 
 
 def refresh_command(lock: Lock, path: Path, root: Path, matrix: Matrix) -> str:
     """Return the command that makes this lock again, from the same options and for the same target."""
+    if lock.inputs.additions:
+        return "lora-env sync"
     target = lock.target
     options = [
         *(("--gpu", gpu.name if matrix.gpus.match(gpu.name) == gpu else gpu.arch) for gpu in target.gpus),

@@ -15,6 +15,7 @@ from lora_env.errors import LoraEnvError, OutsideError, Refusal
 from lora_env.findings import Finding
 from lora_env.lockfile.changes import changes
 from lora_env.lockfile.folder import LockFolder
+from lora_env.lockfile.format import dumps
 from lora_env.lockfile.model import Hold, Lock
 from lora_env.machine.targets import ResolvedTarget
 from lora_env.matrix.load import Matrix
@@ -145,6 +146,10 @@ def save_lock(
         job = job.fallback()
     previous_path = folder.find(lock.target)
     previous = folder.locks[previous_path] if previous_path else None
+    if workspace.change and not dry_run and previous != lock:
+        workspace.change.will_write(folder.path_for(lock), dumps(lock).encode())
+        if previous_path and previous_path != folder.path_for(lock):
+            workspace.change.will_write(previous_path, None)
     return SavedLock(
         path=folder.path_for(lock) if dry_run else folder.save(lock),
         lock=lock,

@@ -44,5 +44,5 @@ def trainer_of(workspace: Workspace, origin: LockOrigin) -> Trainer:
         start=start.commands,
         suggested_by=start.layout,
         is_elsewhere=not Path.cwd().resolve().is_relative_to(workspace.root.resolve()),
-        typed=frozenset(line.name for line in lines if line.origin == COMMAND_LINE),
+        typed=frozenset(line.name for line in lines if line.origin == COMMAND_LINE or line.is_addition),
     )

@@ -14,6 +14,7 @@ from lora_env.errors import LoraEnvError, Refusal
 from lora_env.files import display_path
 from lora_env.findings import Finding, errors_in
 from lora_env.matrix.judge import TORCH
+from lora_env.operations.changing import changing
 from lora_env.operations.listener import Listener
 from lora_env.operations.steps.verdict import Verdict, examine_environment
 from lora_env.operations.workspace import Workspace
@@ -76,7 +77,17 @@ def repair_environment(
                     path = display_path(environment.root)
                     raise Refusal(left, [f"The repair did not work, so {path} is left as it was."])
 
-            set_aside = apply_repair(environment, repair, locker.fetcher.sources, verify, listener.progress)
+            # The record of an environment elsewhere goes into that environment, which is on the right disk.
+            is_here = environment.root.is_relative_to(workspace.root.resolve())
+            with changing(
+                workspace.root if is_here else environment.root, ["check", "--fix"], listener
+            ) as change:
+                change.will_repair(
+                    environment, {*repair.versions, *(package.name for package in repair.remove)}
+                )
+                set_aside = apply_repair(
+                    environment, repair, locker.fetcher.sources, verify, listener.progress
+                )
     except LoraEnvError:
         listener.notice(errors)
         raise
