@@ -91,6 +91,7 @@ BAD_METADATA = _register("bad-metadata", "A package's list of dependencies canno
 SOURCE_BUILD = _register(
     "source-build", "A package has to be built from its source code, which may be refused or may fail."
 )
+FAR_BEHIND = _register("far-behind", "A package that was asked for is far behind its latest release.")
 NEW_GLIBC = _register("new-glibc", "A wheel needs a newer Linux than torch itself does.")
 UNKNOWN_EXTRA = _register("unknown-extra", "A package has no extra of that name.")
 NOT_LOCKED = _register("not-locked", "`-P` names a package that is not in the lock.")

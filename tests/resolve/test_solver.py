@@ -149,11 +149,17 @@ def test_a_proof_is_true_and_is_found_for_most_unsolvable_graphs(graphs):
 
 
 def test_bounding_the_history_changes_no_answer(graphs, monkeypatch):
+    def pins_of(graph):
+        return solve._find_pins(fresh := Graph(graph.data), fresh.roots)
+
+    answers = {graph: pins_of(graph) for graph in list(graphs)[:500]}
     monkeypatch.setattr(resolvelib_patch, "_LARGEST_HISTORY", 10)
     restarts = 0
-    for graph in list(graphs)[:500]:
-        if expected := resolvelib_pins(graph):
-            assert solve._find_pins(graph, graph.roots) == expected
+    for graph, expected in answers.items():
+        assert (expected is not None) == graphs[graph]
+        if expected and resolvelib_pins(graph):
+            assert_meets(graph, expected)
+            assert pins_of(graph) == expected
             try:
                 resolvelib_pins(graph, bounds_history=True)
             except HistoryLost:

@@ -9,6 +9,7 @@ from lora_env.findings import Finding, errors_in
 from lora_env.imports.findings import evidence_of, findings_of
 from lora_env.lockfile.model import NO_FLAVOUR, Lock, LockedPackage
 from lora_env.matrix.judge import TORCH
+from lora_env.resolve.behind import far_behind
 from lora_env.resolve.fetch.modules import ModuleReader
 from lora_env.resolve.fetch.sdists import SourceReader
 from lora_env.resolve.holds.carrying import one_per_package, standing_holds, still_true
@@ -48,6 +49,7 @@ class NewLock(Struct, frozen=True):
         resolution, lock = held.resolution, self._lock_of(problem, held)
         findings: list[Finding] = judge.findings(resolution.solution.builds, whole=True)
         findings += [*resolution.solution.warnings(), *resolution.notes]
+        findings += far_behind(resolution.solution, {hold.package for hold in lock.holds})
         imports_read = NO_IMPORT_CHECK
         if held.imports:
             findings += findings_of(held.imports.walk, judge.target, judge.matrix.catalog)

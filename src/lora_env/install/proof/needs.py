@@ -13,7 +13,7 @@ from lora_env.imports.search_path import SearchPath
 from lora_env.imports.walk import Need, walk_imports
 from lora_env.install.proof.trainer import Trainer
 from lora_env.install.selection import LockMatch
-from lora_env.lockfile.model import LOCAL, Lock
+from lora_env.lockfile.model import GIT, LOCAL, Lock
 from lora_env.resolve.root_requirements import ASKED, IMPORTED
 from lora_env.values import Struct, replace
 
@@ -67,12 +67,15 @@ def needs_of(trainer: Trainer, match: LockMatch, environment: Environment) -> Ne
             package = chain[-1].distribution.name if chain else ""
             statements[Attempt(statement.module, statement.names, package, is_trainers=True)] = None
 
+    # Code in a folder or a repository may be work in progress, for which no other release can stand in.
+    unreleased = {package.name for package in match.lock.packages if package.source in (LOCAL, GIT)}
     needed, listed = set(statements), []
     for distribution in (each for each in distributions if each.name in packages.listed):
         attempts = [Attempt(module, package=distribution.name) for module in main_modules(distribution)]
         listed += attempts
         # Of several top-level modules, nothing says which is meant to be imported.
-        if len(attempts) == 1 and (distribution.name in trainer.typed or not code.exists):
+        is_all_there_is = not code.exists and distribution.name not in unreleased
+        if len(attempts) == 1 and (distribution.name in trainer.typed or is_all_there_is):
             needed.update(attempts)
     # A script that may never be run earns a warning for a package that the matrix knows and the lock lacks.
     listed += [

@@ -20,11 +20,13 @@ from lora_env.platforms import tag_ranks
 from lora_env.project.inputs import Inputs
 from lora_env.resolve.extensions.releases import ExtensionReleases
 from lora_env.resolve.fetch.fetcher import Fetcher
-from lora_env.resolve.root_requirements import RootRequirement, all_of
-from lora_env.resolve.solver.release_files import PORTABLE, Candidate, FileChooser, is_kept
+from lora_env.resolve.root_requirements import RootRequirement, all_of, pin_of
+from lora_env.resolve.solver.release_files import COMPILED, PORTABLE, Candidate, FileChooser, is_kept
 from lora_env.resolve.stacks.extension_fit import ExtensionFit
 from lora_env.resolve.stacks.torch_candidate import TorchCandidate
 from lora_env.values import Struct, field
+
+_RELEASES_FOR_OLD_GLIBC = 5
 
 
 class Finder(Struct, frozen=True, kw_only=True):
@@ -55,21 +57,31 @@ class Finder(Struct, frozen=True, kw_only=True):
         return self.choice.source(name) if self.choice else PYPI
 
     def find(self, name: str, specifier: SpecifierSet, *, any_age: bool = False) -> Iterator[Candidate]:
-        """Yield a package's candidates, best first. Those that need a new glibc or a compiler come last."""
+        """Yield a package's candidates, best first.
+
+        Those that need a compiler come last. One that needs a new glibc waits only for the next few releases,
+        since a much older release does more harm than the need for a recent Linux.
+        """
         if name in self.installed:
             version = Version(self.installed[name].version)
             if (specifier & self.asked.get(name, RootRequirement()).specifier).contains(
                 version, prereleases=True
             ):
                 yield Candidate(name=name, version=version)
-        later = []
-        for outcome in self.outcomes(name, specifier, any_age=any_age):
-            if isinstance(outcome, Candidate):
-                if outcome.tier == PORTABLE or is_kept(self.kept, name, outcome.version):
-                    yield outcome
-                else:
-                    later.append(outcome)
-        yield from sorted(later, key=lambda candidate: candidate.tier)
+        waiting: dict[int, Candidate] = {}
+        compiled = []
+        for place, outcome in enumerate(self.outcomes(name, specifier, any_age=any_age)):
+            if overdue := waiting.pop(place - _RELEASES_FOR_OLD_GLIBC, None):
+                yield overdue
+            if not isinstance(outcome, Candidate):
+                continue
+            if outcome.tier == PORTABLE or is_kept(self.kept, name, outcome.version):
+                yield outcome
+            elif outcome.tier == COMPILED:
+                compiled.append(outcome)
+            else:
+                waiting[place] = outcome
+        yield from (*waiting.values(), *compiled)
 
     def outcomes(
         self, name: str, specifier: SpecifierSet, *, any_age: bool = False
@@ -93,15 +105,17 @@ class Finder(Struct, frozen=True, kw_only=True):
     def _admitted(self, name: str, specifier: SpecifierSet) -> Iterator[tuple[Version, Release]]:
         """Yield the releases that the specifier admits, newest first.
 
-        Pre-releases count only if they are asked for, are locked already, or are all that was not yanked.
+        Pre-releases count with `--pre`, an exact pin or an existing lock. Otherwise they come after every
+        final release, and only if a bound names a pre-release or all the final ones were yanked.
         """
         is_open, passed_over, finals = not specifier, [], []
+        is_pinned = pin_of(specifier) is not None
         for version, release in self.releases(name):
             if is_open or specifier.contains(version, True):
                 if (
                     not version.is_prerelease
                     or self.inputs.wanted.pre
-                    or specifier.prereleases
+                    or is_pinned
                     or is_kept(self.kept, name, version)
                 ):
                     finals.append(release)
@@ -109,7 +123,7 @@ class Finder(Struct, frozen=True, kw_only=True):
                 else:
                     passed_over.append((version, release))
         files = (file for release in finals for file in (*release.wheels, *release.sdists))
-        if passed_over and all(file.yanked is not None for file in files):
+        if passed_over and (specifier.prereleases or all(file.yanked is not None for file in files)):
             yield from passed_over
 
     def _in_order(self, name: str, specifier: SpecifierSet) -> Iterator[tuple[Version, Release]]:

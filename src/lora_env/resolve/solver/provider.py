@@ -60,6 +60,8 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         self._order = {name: number for number, name in enumerate(finder.asked)}
         self._dependencies: dict[Candidate, list[SolverRequirement]] = {}
         self.prefetcher = Prefetcher(finder, directs, self.metadata, self._declared_dependencies)
+        self.first: list[str] = []
+        """The packages that the search has learnt to decide before the others."""
         self.reached_from: dict[str, str] = {}
         """For each package, the first package that needed it. A refusal follows this to the user's line."""
 
@@ -76,7 +78,7 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
         candidates: Mapping[str, Iterator[Candidate]],
         information: Mapping[str, Iterator[RequirementInformation[SolverRequirement, Candidate]]],
         backtrack_causes: Sequence[RequirementInformation[SolverRequirement, Candidate]],
-    ) -> tuple[bool, bool, bool, bool, bool, float, str]:
+    ) -> tuple[bool, bool, bool, float, bool, bool, float, str]:
         """Return a sort key that puts the most constrained package first. The name breaks any tie."""
         wanted = [entry.requirement for entry in information[identifier]]
         name = identifier.partition("[")[0]
@@ -89,6 +91,7 @@ class Provider(AbstractProvider[SolverRequirement, Candidate, str]):
             all(requirement.optional for requirement in wanted),
             name != TORCH and name not in self._directs,
             "==" not in operators,
+            self.first.index(name) if name in self.first else math.inf,
             not in_conflict,
             not operators & {"<", "<=", "~="},
             self._order.get(name, math.inf),

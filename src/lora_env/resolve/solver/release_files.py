@@ -22,7 +22,7 @@ from lora_env.project.inputs import Inputs
 from lora_env.resolve.fetch.direct import DirectPackage
 from lora_env.resolve.fetch.fetcher import Fetcher
 from lora_env.resolve.root_requirements import RootRequirement, pin_of
-from lora_env.values import Struct
+from lora_env.values import Struct, replace
 
 PORTABLE, NEWER_GLIBC, COMPILED = range(3)
 """These tiers say how much a file demands of the machine. A lower tier beats a newer release."""
@@ -143,6 +143,11 @@ class FileChooser(Struct, frozen=True):
         )
         nearest = next(with_wheels, release)
         compiled = not asked_for and nearest.is_native
+        if compiled and name not in self.inputs.allow_source_build and self._predates_python(release):
+            finding = self._no_wheel(name, version, release)
+            return replace(
+                finding, fix=f"{finding.fix} Or try compiling it, with --allow-source-build {name}."
+            )
         if compiled and not self.may_compile and name not in self.inputs.allow_source_build:
             if self._pythons_with_wheels(release):
                 return self._no_wheel(name, version, release)
@@ -158,6 +163,11 @@ class FileChooser(Struct, frozen=True):
                     "Use a later version.",
                 )
         return _candidate(name, version, release, file, COMPILED if compiled else PORTABLE)
+
+    def _predates_python(self, release: Release) -> bool:
+        """Return whether a release has wheels only for older Pythons. Such code seldom compiles on ours."""
+        pythons = self._pythons_with_wheels(release)
+        return bool(pythons) and max(map(Version, pythons)) < Version(self.judge.target.python)
 
     def _pythons_with_wheels(self, release: Release) -> list[str]:
         """Return the Python versions of the stacks for which this release has a wheel on the platform."""

@@ -22,6 +22,7 @@ from lora_env.resolve.root_requirements import ADDED, ASKED, RootRequirement, qu
 from lora_env.resolve.solver.backjumping import find_missed_solution, prove_unsatisfiable
 from lora_env.resolve.solver.candidates import Finder
 from lora_env.resolve.solver.conflicts import Cause, Conflict, explain
+from lora_env.resolve.solver.ordering import Ordering, Reordered
 from lora_env.resolve.solver.provider import Provider
 from lora_env.resolve.solver.release_files import COMPILED, NEWER_GLIBC, Candidate
 from lora_env.resolve.solver.requirement import SolverRequirement, requirements_for
@@ -164,7 +165,7 @@ def solve(finder: Finder, reader: SourceReader, directs: Mapping[str, DirectPack
         is_extension = root.name not in directs and finder.extension_fit(root.name)
         if is_extension and not any(finder.find(root.name, root.specifier)):
             return explain(provider, [(root, None)])
-    pins = _find_pins(provider, roots)
+    pins = _find_pins(provider, roots, reader.announce)
     if isinstance(pins, Conflict):
         return pins
     solution = _reachable(provider, roots, pins, {})
@@ -208,7 +209,10 @@ class _ConflictWatcher(BaseReporter[SolverRequirement, Candidate, str]):
     Left alone, resolvelib would try every version of unrelated packages before it refused.
     """
 
-    def __init__(self, provider: Provider, roots: list[SolverRequirement]) -> None:
+    def __init__(
+        self, provider: Provider, roots: list[SolverRequirement], announce: Callable[[str], None]
+    ) -> None:
+        self._ordering = Ordering(provider, announce)
         self._provider = provider
         self._roots = roots
         self._steps_back = 0
@@ -221,8 +225,10 @@ class _ConflictWatcher(BaseReporter[SolverRequirement, Candidate, str]):
     ) -> None:
         if not self.first_conflict and any(entry.parent is None for entry in criterion.information):
             self.first_conflict = [(entry.requirement, entry.parent) for entry in criterion.information]
+        self._ordering.rejected(candidate, list(criterion.information))
 
     def resolving_conflicts(self, causes: object) -> None:
+        self._ordering.dead_end()
         self._steps_back += 1
         if self._steps_back > _STEPS_BACK_BEFORE_PROOF:
             self.try_proof()
@@ -235,13 +241,15 @@ class _ConflictWatcher(BaseReporter[SolverRequirement, Candidate, str]):
                 raise _Disproved(causes)
 
 
-def _find_pins(provider: Provider, roots: list[SolverRequirement]) -> Mapping[str, Candidate] | Conflict:
+def _find_pins(
+    provider: Provider, roots: list[SolverRequirement], announce: Callable[[str], None] = lambda text: None
+) -> Mapping[str, Candidate] | Conflict:
     """Return a candidate for each identifier, or the conflict that prevents a solution.
 
     resolvelib sometimes refuses requirements that do have a solution. So a refusal that is not proven is
     checked by a second search, which reuses the metadata that has been read.
     """
-    watcher = _ConflictWatcher(provider, roots)
+    watcher = _ConflictWatcher(provider, roots, announce)
     failure: Conflict | Unsatisfied
     try:
         return _run_resolvelib(provider, roots, watcher)
@@ -264,15 +272,19 @@ def _run_resolvelib(
 ) -> Mapping[str, Candidate]:
     """Return resolvelib's pins. If it finds none, try a proof, whose causes make the clearer refusal."""
     most_rounds = _MOST_ROUNDS + 2 * len(roots)
-    try:
-        with contextlib.suppress(HistoryLost):
-            bounded = PatchedResolution(provider, watcher, bounds_history=True)
-            return bounded.resolve(roots, most_rounds).mapping
-        watcher.try_proof()
-        return PatchedResolution(provider, watcher).resolve(roots, most_rounds).mapping
-    except ResolutionImpossible:
-        watcher.try_proof()
-        raise
+    bounds_history = True
+    while True:
+        try:
+            resolution = PatchedResolution(provider, watcher, bounds_history=bounds_history)
+            return resolution.resolve(roots, most_rounds).mapping
+        except Reordered:
+            continue
+        except HistoryLost:
+            bounds_history = False
+            watcher.try_proof()
+        except ResolutionImpossible:
+            watcher.try_proof()
+            raise
 
 
 def _given_up(provider: Provider, first: Conflict) -> Unsatisfied:
