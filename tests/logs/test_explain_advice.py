@@ -165,7 +165,21 @@ def test_pip_is_that_of_the_python_that_failed(folder, command):
 def test_a_notebook_gets_commands_for_a_cell():
     fix = explained("Cell In[3], line 1\n" + inside(OLD_TOKENIZERS, "transformers/a")).findings[0].fix
     assert fix == """Run `%pip install "tokenizers>=0.21"`. Then restart the notebook's session."""
-    assert f'`!lora-env check --venv "{COLAB}" --fix`' in explained(NO_NMS).findings[0].fix
+    assert f'`!lora-env check --venv "{COLAB}" --fix --yes`' in explained(NO_NMS).findings[0].fix
+
+
+@pytest.mark.parametrize(
+    ("frame", "words"),
+    [
+        ("/t/venv/lib/python3.12/site-packages/a.py", '`lora-env sync --venv "/t/venv"`.'),
+        ("/opt/conda/lib/python3.12/site-packages/a.py", "start the program with `lora-env run -- COMMAND`."),
+        ("/content/train.py", "start the program with `!lora-env run -- COMMAND`."),
+    ],
+    ids=["venv", "conda", "notebook"],
+)
+def test_the_venv_that_sync_builds_is_the_one_that_is_started(frame, words):
+    fix = explained(traceback("ModuleNotFoundError: No module named 'imp'", f"{frame} in f")).findings[0].fix
+    assert fix.endswith(words) and "--system" not in fix
 
 
 def test_a_venv_without_pip_gets_uv(tmp_path):

@@ -4,6 +4,7 @@ import pytest
 
 from lora_env.logs.builds import why_build_failed
 from support.explain_logs import traceback
+from support.fake_environment import FakeEnvironment
 
 FRAME = "/v/lib/python3.11/site-packages/gradio/oauth.py in <module>"
 NAMES = {"0.1": "", "0.2": "old", "0.3": "old new", "0.4": "old new", "1.0": "new", "1.1": "new"}
@@ -20,8 +21,8 @@ def hub(index):
     return index
 
 
-def fix_for(project, name, *options):
-    log = traceback(f"ImportError: cannot import name '{name}' from 'huggingface_hub'", FRAME)
+def fix_for(project, name, *options, frame=FRAME):
+    log = traceback(f"ImportError: cannot import name '{name}' from 'huggingface_hub'", frame)
     result = project.run("explain", project.write("log.txt", log), "--json", *options)
     (finding,) = result.json["findings"]
     assert (result.code, finding["packages"]) == (0, ["huggingface-hub", "gradio"])
@@ -31,6 +32,15 @@ def fix_for(project, name, *options):
 @pytest.mark.parametrize(("name", "version"), [("old", "0.4"), ("new", "0.3")])
 def test_the_nearest_release_with_the_name_is_named(project, hub, name, version):
     assert f'`/v/bin/python -m pip install "huggingface-hub=={version}"`' in fix_for(project, name)
+
+
+@pytest.mark.parametrize(
+    ("name", "bound", "version"), [("new", ">=1", "1.0"), ("old", "<0.4", "0.3"), ("old", ">=1", "0.4")]
+)
+def test_the_bounds_of_the_installed_packages_are_kept_if_they_can_be(project, hub, name, bound, version):
+    venv = FakeEnvironment(project.root / "venv").add("peft", "1.0", [f"huggingface-hub{bound}"])
+    frame = f"{venv.site}/gradio/oauth.py in <module>"
+    assert f'"huggingface-hub=={version}"`' in fix_for(project, name, frame=frame)
 
 
 @pytest.mark.parametrize("name", ["always", "never"])

@@ -187,6 +187,11 @@ def _each_fault_once(findings: Iterable[Finding]) -> list[Finding]:
     return kept
 
 
+def _fitted(finding: Finding, place: Place) -> Finding:
+    needs_other_python = finding.id == finding_ids.PYTHON_UNSUPPORTED
+    return replace(finding, fix=place.fit(finding.fix, needs_other_python=needs_other_python))
+
+
 def explain(
     stream: BinaryIO,
     signatures: Sequence[Signature],
@@ -208,7 +213,9 @@ def explain(
         if cause == finding_ids.LIBRARY_MISMATCH and "{provider}" in culprit.signature.packages:
             missing = analysis.wording.missing_name(analysis.blame(culprit))
     elif culprit:
-        repair = "`lora-env check --fix` shows the smallest repair."
+        repair = "`lora-env check --fix` looks for the smallest repair."
+        if culprit.id == finding_ids.PYTHON_UNSUPPORTED:  # No repair installs another Python.
+            repair = "In the program's folder, run `lora-env lock`, then `lora-env sync`."
         cause, main = culprit.id, [replace(culprit, fix=f"{culprit.fix} {repair}".strip())]
     elif analysis.looks_healthy():
         cause, main = NONE, []
@@ -220,7 +227,7 @@ def explain(
     place = locate(analysis.facts)
     return Explanation(
         cause=cause,
-        findings=tuple(replace(finding, fix=place.fit(finding.fix)) for finding in findings),
+        findings=tuple(_fitted(finding, place) for finding in findings),
         signature=culprit.signature.id if isinstance(culprit, Hit) else "",
         quote=quote(analysis.text, culprit if isinstance(culprit, Hit) else analysis.final_failure),
         facts=analysis.facts,

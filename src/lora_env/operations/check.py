@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import os
+import sys
+import sysconfig
 from pathlib import Path
 from typing import BinaryIO
 
+from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.probes.smoke_test import SmokeTest, Step
+from lora_env.environment.system_libraries import ShadowedLibrary
 from lora_env.environment.venvs import Venv
 from lora_env.errors import UsageError
 from lora_env.files import decode, read_text
 from lora_env.findings import Finding, errors_in
 from lora_env.install.destination.staging import recover
 from lora_env.lockfile.format import read_lock
+from lora_env.matrix.judge import TORCH, Judge
 from lora_env.matrix.load import Matrix
 from lora_env.operations.steps.lock_differences import differences_from_lock
 from lora_env.operations.steps.repairing import RepairListener, repair_environment
@@ -49,6 +54,8 @@ class CheckOutcome(Struct, frozen=True):
 
     verdict: Verdict
     steps: list[Step] | None = None
+    may_be_repaired: bool = False
+    """Whether `--fix` was not given, and would have something to try."""
 
 
 class CheckListener(RepairListener):
@@ -88,10 +95,28 @@ def check(request: CheckRequest, listener: CheckListener) -> CheckOutcome:
 
     if environment and request.fix and errors_in(verdict.findings):
         verdict = repair_environment(workspace, environment, request.target, verdict, listener)
+    is_open = bool(environment and environment.python) and not (request.fix or lock)
+    may_be_repaired = is_open and _may_be_repaired(verdict, workspace.matrix)
     if environment and request.run:
         steps, findings = _run_steps(workspace, environment, request, verdict, listener)
-        return CheckOutcome(verdict.with_findings(*findings), steps)
-    return CheckOutcome(verdict)
+        return CheckOutcome(verdict.with_findings(*findings), steps, may_be_repaired)
+    return CheckOutcome(verdict, may_be_repaired=may_be_repaired)
+
+
+def _may_be_repaired(verdict: Verdict, matrix: Matrix) -> bool:
+    """Return whether other packages could cure an error, as far as can be told without the index."""
+    # No repair guesses the package of a missing module, installs another Python or changes a variable.
+    beyond_repair = (finding_ids.MISSING_MODULE, finding_ids.PYTHON_UNSUPPORTED)
+    if not any(
+        error.packages and error.id not in beyond_repair and not isinstance(error, ShadowedLibrary)
+        for error in errors_in(verdict.findings)
+    ):
+        return False
+    from lora_env.resolve.stacks.ranking import Ranking  # A healthy environment does without it.
+
+    return TORCH not in verdict.inventory.versions or any(
+        Ranking(Judge(matrix, verdict.target), {}).fitting()
+    )
 
 
 def _refuse_conflicting_options(request: CheckRequest) -> None:
@@ -111,19 +136,30 @@ def _read_package_list(source: Path | BinaryIO) -> tuple[str, str]:
 
 
 def _find_environment(workspace: Workspace, request: CheckRequest) -> Environment:
-    """Return the environment that is named, else the project's venv, else the one that is activated."""
+    """Return the environment that is named, else the project's venv, else the one that is activated.
+
+    Last comes the Python that runs lora-env, if it has torch, as a notebook's has.
+    """
     path = request.venv
     folders = [path] if path else [workspace.root / name for name in (workspace.settings.venv, "venv")]
     for folder in folders:
         recover(Venv(folder.absolute()))  # A sync that was killed may have left the venv set aside.
     active = [Path(value) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if (value := os.environ.get(name))]
-    path = path or next(filter(Path.is_dir, (*folders, *active)), None)
+    path = path or next(filter(Path.is_dir, (*folders, *active)), None) or _own_environment()
     if path is None:
         fix = "Pass --venv, --freeze or a lockfile."
         raise UsageError("there is no .venv, venv or active environment here", fix)
     if request.fix:
         restore(Environment.at(path))  # This undoes a repair that was killed halfway.
     return Environment.at(path)
+
+
+def _own_environment() -> Path | None:
+    """Return the folder of the running Python's packages if torch is among them."""
+    site = Path(sysconfig.get_path("purelib"))
+    if not (site / TORCH).is_dir():
+        return None
+    return Path(sys.prefix) if sys.prefix != sys.base_prefix else site
 
 
 def _run_steps(

@@ -8,6 +8,9 @@ import threading
 from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
+from packaging.specifiers import SpecifierSet
+
+from lora_env.environment.environments import Environment
 from lora_env.errors import LoraEnvError, UsageError
 from lora_env.logs.explain import Explanation, explain
 from lora_env.logs.facts import Facts
@@ -50,12 +53,28 @@ def explain_log(request: ExplainRequest, listener: Listener) -> Explanation:
     missing = explanation.missing
     if not (missing and (release := _look_up(missing, explanation.facts, workspace, listener))):
         return explanation
+    version = release.nearest_within(_installed_bounds(missing.distribution, explanation.facts, workspace))
+    why = "" if version == release.version else f", and {version} the nearest that the other packages accept"
     fix = (
         f"{missing.distribution} {release.version} is the {'first' if release.is_first else 'last'} release "
-        f'seen to have {missing}. Run `pip install "{missing.distribution}=={release.version}"`.'
+        f'seen to have {missing}{why}. Run `pip install "{missing.distribution}=={version}"`.'
     )
     cause, *others = explanation.findings
     return replace(explanation, findings=(replace(cause, fix=explanation.place.fit(fix)), *others))
+
+
+def _installed_bounds(distribution: str, facts: Facts, workspace: Workspace) -> SpecifierSet:
+    """Return what the packages of the log's environment ask of a distribution, if it is on this machine."""
+    bounds = SpecifierSet()
+    with contextlib.suppress(LoraEnvError, OSError):
+        if folder := facts.venv or facts.site:
+            environment = Environment.at(Path(folder))
+            target = workspace.resolve_target(replace(environment.facts, gpus=("cpu",))).target
+            for package in environment.installed.values():
+                for requirement in package.requires(target):
+                    if requirement.name == distribution:
+                        bounds &= requirement.specifier
+    return bounds
 
 
 def _look_up(

@@ -7,7 +7,6 @@ import sys
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from lora_env import finding_ids
 from lora_env.cli.arguments import file_or_standard_input, target_spec, workspace_options
 from lora_env.cli.report import Report, ReportingListener
 from lora_env.cli.summary import download_size
@@ -46,11 +45,13 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
             report.say(f"  {step.name:<26}{step.status}{device}{': ' if step.detail else ''}{step.detail}")
     report.add(outcome.verdict.findings)
     errors = errors_in(outcome.verdict.findings)
-    could_fix = request.checks_an_environment and not (request.fix or request.lockfile)
-    # No repair guesses the package of a missing module, or installs another Python.
-    could_fix &= any(e.id not in (finding_ids.MISSING_MODULE, finding_ids.PYTHON_UNSUPPORTED) for e in errors)
-    advice = " `lora-env check --fix` shows a repair." if could_fix else ""
+    advice = " `lora-env check --fix`, with the same options, looks for a repair."
+    advice = advice if outcome.may_be_repaired else ""
     report.say(f"{counted(len(errors), 'fault')} found.{advice}" if errors else "No fault found.")
+    if request.fix and not (errors or request.run or "fix" in report.data):
+        report.say(
+            "So nothing was changed. If the program still fails, add --run to try the packages themselves."
+        )
 
 
 class _Printer(ReportingListener, CheckListener):

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from functools import cache
 
+from packaging.specifiers import SpecifierSet
 from packaging.version import Version
 
 from lora_env.distributions.metadata import allows_python
@@ -27,6 +28,12 @@ class ReleaseWithName(Struct, frozen=True):
     version: Version
     is_first: bool
     """True if this release added a name that the newest still has, and False if later ones lost it."""
+    beyond: tuple[Version, ...]
+    """This release and the others on its side of the edge, nearest first."""
+
+    def nearest_within(self, bounds: SpecifierSet) -> Version:
+        """Return the nearest of those releases that the bounds allow, or else the one at the edge."""
+        return next(iter(bounds.filter(self.beyond)), self.version)
 
 
 def usable_files(
@@ -77,4 +84,6 @@ def release_with(
         # Unless the next release certainly lacks the name, the true edge may be far from here, or not exist.
         if lacking is None or has_it(lacking) is None:
             return None
-        return ReleaseWithName(versions[versions.index(lacking) - 1] if is_first else newest, is_first)
+        edge = versions.index(lacking)
+        beyond = tuple(reversed(versions[:edge]) if is_first else versions[edge + 1 :])
+        return ReleaseWithName(beyond[0], is_first, beyond)
