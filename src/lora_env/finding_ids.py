@@ -163,6 +163,11 @@ PYTHON_MISSING = _register(
     "python-missing", "The Python that the lock needs is not installed and could not be downloaded."
 )
 IMPORT_FAILED = _register("import-failed", "A package cannot be imported.")
+START_FAILED = _register("start-failed", "A `start` command could not be run, failed or did not end.")
+NOT_REPAIRED = _register(
+    "not-repaired",
+    "`sync` found no other versions with which the trainer starts, and left the lock as it was.",
+)
 ADDED_BY_HAND = _register(
     "added-by-hand", "The venv has packages that are not in the lock, and they were kept."
 )

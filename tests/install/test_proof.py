@@ -59,7 +59,7 @@ def test_start_commands_run_in_the_new_venv_before_it_replaces_the_old(project, 
 
     lock(project, "a==2.0\n")
     failed = project.sync()
-    assert (failed.code, project.installed["a"]) == (1, "1.0")
+    assert (failed.code, failed.ids(), project.installed["a"]) == (1, {"start-failed"}, "1.0")
     assert "failed with exit code 1: AssertionError" in messages(failed, "error")
 
     lock(project, "a==1.0\n")

@@ -65,7 +65,8 @@ def test_a_repair_that_fails_changes_neither_the_lock_nor_the_venv(project, inde
     ok(project.sync())
     lock(project, f"old==1.0\n{line}\n")
     before = project.lockfiles[0].read_bytes(), project.installed
-    assert project.sync("--repair").code == 1
+    failed = project.sync("--repair")
+    assert (failed.code, "not-repaired" in failed.ids("note")) == (1, True)
     assert (project.lockfiles[0].read_bytes(), project.installed) == before
 
 

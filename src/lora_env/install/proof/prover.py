@@ -145,7 +145,7 @@ class Prover(Struct, frozen=True, kw_only=True, dict=True):
         self.announce(f"Starting `{command}`{source}")
 
         def not_run(problem: str, fix: str, *, lacks_program: bool = False) -> tuple[Start, Failure]:
-            finding = Finding(finding_ids.IMPORT_FAILED, "error", (), f"`{command}` {problem}", fix)
+            finding = Finding(finding_ids.START_FAILED, "error", (), f"`{command}` {problem}", fix)
             return Start(words, "failed"), Failure(
                 finding=finding, error=finding.message, lacks_program=lacks_program
             )
@@ -165,7 +165,7 @@ class Prover(Struct, frozen=True, kw_only=True, dict=True):
         log = ending.output if ending.exit_code == 1 else ""
         what = f"`{command}` failed with exit code {ending.exit_code}"
         failure = self._diagnosis.failure(
-            finding_ids.IMPORT_FAILED, what, "", ending.last_line or "it printed nothing", log
+            finding_ids.START_FAILED, what, "", ending.last_line or "it printed nothing", log
         )
         if self._is_excused(failure):
             message = f"`{command}` got as far as asking for a GPU, and there is none here: {failure.error}"

@@ -246,7 +246,7 @@ class StartRepair:
                 "no change of a package was found that could help. Your own pins and torch are never moved"
             )
         obstacles = [replace(finding, severity="warning") for finding in self._obstacles]
-        return [*obstacles, Finding(finding_ids.NO_FIX, "note", (), message)]
+        return [*obstacles, Finding(finding_ids.NOT_REPAIRED, "note", (), message)]
 
 
 def _first_few(bounds: Iterator[str]) -> Iterator[str]:
