@@ -422,3 +422,12 @@ def test_check_offers_no_repair_where_there_is_none(project, options):
 def test_a_repair_that_finds_no_fault_says_what_to_try_next(project):
     put(new_venv(project.venv.path), "numpy==2.2.6")
     assert "add --run" in ok(project.run("check", "--gpu", "cpu", "--fix")).out
+
+
+@pytest.mark.slow
+def test_a_failed_sync_advises_no_command_for_its_scratch_folder(project, index):
+    index.wheel("brush", "1.0", files={"brush/__init__.py": "raise RuntimeError('Found no NVIDIA driver')"})
+    project.write("train.py", "import brush")
+    lock(project, "brush")
+    fixes = " ".join(finding["fix"] for finding in project.sync().json["findings"])
+    assert "`lora-env check`" in fixes and "--venv" not in fixes

@@ -7,7 +7,7 @@ from functools import cache
 
 from lora_env.findings import Finding, errors_in
 from lora_env.logs.explain import explain
-from lora_env.logs.places import Place
+from lora_env.logs.places import place_of_a_sync
 from lora_env.matrix.load import Matrix, load_matrix
 from lora_env.matrix.signatures import UNKNOWN, Signature, load_signatures
 
@@ -19,14 +19,11 @@ def _shipped() -> tuple[list[Signature], Matrix]:
 
 
 def why_build_failed(package: str, output: str) -> Finding | None:
-    """Return the cause of a failed build, or None if its output shows no more than that it failed.
-
-    The output's paths are those of a scratch environment, so no command in the fix is fitted to them.
-    """
+    """Return the cause of a failed build, or None if its output shows no more than that it failed."""
     signatures, matrix = _shipped()
     # A build backend's own output does not say that it is a build, nor of what.
     log = f"Failed to build {package}:\n{output}".encode(errors="replace")
-    explanation = explain(io.BytesIO(log), signatures, matrix, lambda _: Place())
+    explanation = explain(io.BytesIO(log), signatures, matrix, place_of_a_sync)
     if explanation.cause == UNKNOWN or explanation.signature == "build-failed":
         return None
     return next(iter(errors_in(explanation.findings)), None)

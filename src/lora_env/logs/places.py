@@ -33,12 +33,12 @@ class Place(Struct, frozen=True, kw_only=True):
         fitted = advice.replace(" --gpu NAME", f' --gpu "{self.gpu}"' if self.gpu else "")
         if self.environment:
             fitted = fitted.replace("`lora-env check", f'`lora-env check --venv "{self.environment}"')
-        if self.is_venv:
+        if self.is_venv and self.environment:
             fitted = fitted.replace("`lora-env sync", f'`lora-env sync --venv "{self.environment}"')
             fitted = fitted.replace("`lora-env run", f'`lora-env run --venv "{self.environment}"')
         elif self.is_notebook and not (self.python or needs_other_python or "`lora-env run" in fitted):
             fitted = fitted.replace("`lora-env sync", "`lora-env sync --system")
-        elif "`lora-env sync" in fitted and "`lora-env run" not in fitted:
+        elif not self.is_venv and "`lora-env sync" in fitted and "`lora-env run" not in fitted:
             fitted += " After a sync, start the program with `lora-env run -- COMMAND`."
         if self.lacks_pip:
             fitted = re.sub(r"(?<=`pip install )--upgrade ([^`]+)", _upgrade_only_these, fitted)
@@ -70,6 +70,11 @@ class Place(Struct, frozen=True, kw_only=True):
 def _upgrade_only_these(names: re.Match[str]) -> str:
     """Return uv's words for pip's `--upgrade`. uv's own would upgrade every dependency too, such as torch."""
     return "".join(f"-P {name} " for name in names[1].split()) + names[1]
+
+
+def place_of_a_sync(_: Facts) -> Place:
+    """Return the place for what lora-env itself ran. Its paths are scratch folders, gone once it is read."""
+    return Place(is_venv=True)
 
 
 def place_of(facts: Facts) -> Place:

@@ -17,6 +17,7 @@ from lora_env.install.proof.result import Failure
 from lora_env.logs.blame import Blame, blame_in, module_of, top_level
 from lora_env.logs.cleanup import tidy
 from lora_env.logs.explain import explain
+from lora_env.logs.places import place_of_a_sync
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.signatures import NONE, UNKNOWN, Signature, load_signatures
 from lora_env.text import without_credentials
@@ -55,7 +56,10 @@ class Diagnosis(Struct, dict=True):
         blame = blame_in(log)
         wants_gpu = self._wants_gpu(f"{error} {blame.message if blame else ''}")
         explanation = explain(
-            io.BytesIO((log or error).encode(errors="replace")), self._signatures, self.matrix
+            io.BytesIO((log or error).encode(errors="replace")),
+            self._signatures,
+            self.matrix,
+            place_of_a_sync,
         )
         cause = next((finding for finding in explanation.findings if finding.severity == "error"), None)
         error = _shortened(f"{blame.exception}: {blame.message}" if blame else error)
