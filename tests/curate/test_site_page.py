@@ -345,3 +345,9 @@ def test_a_phone_has_labelled_versions_the_answer_in_view_and_a_grid_to_tap(visi
     page.locator("#builds button").first.tap()
     assert "--gpu sm_86" in page.text_content("#command")
     assert in_view(page, "#verdict")
+
+
+def test_a_caution_is_shown_for_what_the_command_would_install(visit):
+    assert "fp16" not in visit(gpu="RTX 5090").inner_text("#notes")
+    assert "only an fp16 and bf16 operator" in visit(gpu="RTX 5090", extras="xformers").inner_text("#notes")
+    assert "Turing" in visit(gpu="T4", torch="2.7.1").inner_text("#notes")

@@ -1,8 +1,12 @@
 """What the judge says about cards on which a build loads and still cannot train."""
 
+from pathlib import Path
+
 import pytest
 from packaging.version import Version
 
+from lora_env.install.selection import Selector
+from lora_env.lockfile.model import Lock, LockedInputs, LockedPackage
 from lora_env.machine.detect import Machine
 from lora_env.machine.targets import resolve_target
 from lora_env.matrix.judge import Judge
@@ -66,6 +70,7 @@ def test_rocblas_has_nothing_for_vega_from_rocm_6_4(matrix, gpu):
         ("RX 6800", "0.50.2", True),
         ("RX 6700 XT", "0.49.2", False),
         ("RX 6700 XT", "0.50.2", True),
+        ("RX 7600", "0.49.2", False),
         ("RX 7600", "0.50.0", True),
         ("RX 7900 XTX", "0.49.2", True),
     ],
@@ -80,3 +85,45 @@ def test_no_rocm_library_of_bitsandbytes_is_recorded_without_its_kernels(matrix)
     kernels = [kernels for build in builds for name, kernels in build.libraries.items() if "rocm" in name]
     assert len(kernels) > 30
     assert all(kernels)
+
+
+@pytest.mark.parametrize(
+    ("gpu", "os", "pins", "expected"),
+    [
+        ("5090", "windows", "torch==2.10.0+cu128 xformers==0.0.35", {("gpu-unsupported", "error")}),
+        ("5090", "windows", "torch==2.10.0+cu128 xformers==0.0.35 flash-attn==2.8.3+cu128torch2.10", set()),
+        ("4090", "windows", "torch==2.10.0+cu128 xformers==0.0.35", set()),
+        ("5090", "linux", "torch==2.10.0 xformers==0.0.35", {("gpu-limited", "warning")}),
+        ("t4", "linux", "torch==2.7.1 triton==3.3.1", {("gpu-limited", "warning")}),
+        ("t4", "linux", "torch==2.8.0 triton==3.4.0", set()),
+        ("b300", "linux", "torch==2.9.1+cu130 triton==3.5.1", {("gpu-limited", "warning")}),
+        ("b300", "linux", "torch==2.10.0+cu130 triton==3.6.0", set()),
+    ],
+)
+def test_operators_that_a_card_lacks(matrix, gpu, os, pins, expected):
+    assert verdict(judge_for(matrix, gpu, os), pins) == expected
+
+
+def test_xformers_for_an_rtx_50_on_windows_is_refused_but_an_existing_lock_installs(project, matrix):
+    result = project.lock("torch", "xformers", "--gpu", "5090", "--os", "windows", "--python", "3.12")
+    assert (result.code, result.ids()) == (1, {"gpu-unsupported"})
+    assert "SDPA" in result.out
+    target = judge_for(matrix, "5090", "windows").target
+    packages = tuple(
+        LockedPackage(name=name, version=Version(version), source="pypi")
+        for name, version in (("torch", "2.10.0+cu128"), ("xformers", "0.0.35"))
+    )
+    lock = Lock(target=target, stack=None, flavour="cu128", inputs=LockedInputs(digest=""), packages=packages)
+    match = Selector(matrix, Machine("windows", "x86_64", "3.12", (), ()), target.gpus).fit(Path("a"), lock)
+    assert [f.severity for f in match.findings if f.id == "gpu-unsupported"] == ["warning"]
+
+
+def test_a_caution_never_keeps_a_package_out_of_a_lock(project, pypi):
+    result = project.lock("torch==2.7.1", "--gpu", "t4", "--os", "linux", "--python", "3.11")
+    assert (result.packages["triton"], result.ids("warning")) == ("3.3.1", {"gpu-limited"})
+
+
+def test_bitsandbytes_takes_rocm_10_for_hip_7_15(matrix):
+    judge = judge_for(matrix, "9070xt", "windows")
+    assert verdict(judge, "torch==2.13.0+rocm10.0.0 bitsandbytes==0.50.2") == set()
+    assert str(best_torch(judge, "bitsandbytes")) == "2.13.0+rocm10.0.0"

@@ -93,7 +93,8 @@ def test_which_build_serves_which_card(matrix, torch, platform, gpu, runs):
 @pytest.mark.parametrize("path", SHIPPED.locks, ids=lambda path: path.stem)
 def test_the_judge_accepts_each_shipped_lock(matrix, tmp_path, path):
     lock = SHIPPED.locks[path]
-    assert Judge(matrix, lock.target).findings(lock.builds, whole=True) == []
+    findings = Judge(matrix, lock.target).findings(lock.builds, whole=True)
+    assert [finding for finding in findings if finding.id != "gpu-limited"] == []  # A V100 has a caution.
     assert lock.inputs.digest == gather(tmp_path, InputOptions(), Settings()).digest
     assert dumps(lock) == path.read_text("utf-8")
 

@@ -3,6 +3,8 @@
 import pytest
 from werkzeug import Response
 
+from lora_env.index.sources import Sources
+
 XTX = ("--gpu", "7900xtx", "--os", "windows")
 PY312 = ("--python", "3.12")
 
@@ -81,3 +83,39 @@ def test_directml_gets_the_cpu_build_that_it_pins(project, amd):
     result = project.lock(*XTX, *PY312, "torch-directml")
     assert (backend_of(result), result.packages["torch"]) == ("cpu", "2.4.1")
     assert "cpu-build" in result.ids("note")
+
+
+def test_rocm_10_comes_first_and_only_a_file_with_no_recorded_hash_is_hashed(project, amd):
+    where = {"at": "amd", "tag": "cp312-cp312-win_amd64", "hashed": False}
+    amd.wheel("torch", "2.13.0+rocm10.0.0", ["amd-torch-device-gfx1100; extra == 'device-gfx1100'"], **where)
+    kernels = amd.wheel("amd-torch-device-gfx1100", "2.13.0+rocm10.0.0", **where)
+    assert backend_of(project.lock(*XTX, *PY312, "torch", "--no-import-check")) == "rocm"
+    assert [package.files[0].sha256 for package in project.only_lock.packages] == [
+        kernels.sha256,
+        "4ff21da558065d6c28773f9053eadec4897c579e1f34f623db3825755198b164",
+    ]
+
+
+def test_each_release_of_rocm_is_looked_for_at_its_own_address(matrix, monkeypatch):
+    monkeypatch.delenv("LORA_ENV_AMD_INDEX_URL", raising=False)
+    with Sources(matrix.catalog.indexes, mirrors={}, offline=True) as sources:
+        assert "whl-next" in sources.index("amd/rocm10.0.0").url
+        assert "whl-multi-arch" in sources.index("amd/rocm7.14.0").url
+
+
+def test_the_780m_gets_amds_build_on_linux_too(project, amd):
+    triton = "3.7.0+git1a2b3c.rocm7.14.0"
+    amd.folders["amd"]["torch"].clear()
+    needs = [f"triton=={triton}", "amd-torch-device-gfx1103; extra == 'device-gfx1103'"]
+    amd.wheel("torch", "2.12.0+rocm7.14.0", needs, at="amd")
+    amd.wheel("amd-torch-device-gfx1103", "2.12.0+rocm7.14.0", at="amd")
+    amd.wheel("triton", triton, at="amd")
+    packages = project.lock("--gpu", "780m", "--os", "linux", "--arch", "x86_64", *PY312, "torch").packages
+    assert (packages["triton"], "amd-torch-device-gfx1103" in packages) == (triton, True)
+
+
+def test_a_lock_for_a_name_that_has_become_ambiguous_is_still_checked(project):
+    assert project.lock("--gpu", "780m", "--os", "windows", *PY312, "filelock").code == 0
+    (path,) = project.lockfiles
+    path.write_text(path.read_text().replace("780M", "840M").replace("gfx1103", "gfx1152"))
+    assert project.run("check", path).code == 0

@@ -91,7 +91,7 @@ class Sources:
             )
         other = self._others[name]
         mirror = self._mirrors.get(name) or os.environ.get(mirror_variable(name))
-        url = checked_url(mirror or other.url).rstrip("/")
+        url = checked_url(mirror or other.flavour_urls.get(flavour, other.url)).rstrip("/")
         url += f"/{flavour}" if other.folder_per_flavour else ""
 
         def locate() -> str:

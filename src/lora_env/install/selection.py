@@ -226,8 +226,21 @@ def _driver_of(cards: Sequence[DetectedGpu]) -> str | None:
 
 
 def _findings_for(judge: Judge, lock: Lock, name: str) -> list[Finding]:
-    """Return all that the judge finds about the lock's packages on the judge's GPUs."""
-    return [*judge.findings(lock.builds, whole=True), *_gpu_specific_errors(judge, lock, name)]
+    """Return all that the judge finds about the lock's packages on the judge's GPUs.
+
+    A package that only lacks another's aid still imports, so a lock that has it installs, with a warning.
+    """
+    builds = lock.builds
+    unaided = [
+        finding
+        for package, version in builds.items()
+        for finding in judge.unaided(package, version, builds.get(TORCH), builds)
+    ]
+    findings = [
+        replace(finding, severity="warning") if finding in unaided else finding
+        for finding in judge.findings(builds, whole=True)
+    ]
+    return [*findings, *_gpu_specific_errors(judge, lock, name)]
 
 
 def _gpu_specific_errors(judge: Judge, lock: Lock, name: str) -> Iterator[Finding]:

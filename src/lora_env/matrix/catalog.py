@@ -12,14 +12,14 @@ from packaging.version import Version
 
 from lora_env import finding_ids
 from lora_env.finding_ids import FindingId
-from lora_env.matrix.flavours import Flavour, specifier_of
+from lora_env.matrix.flavours import Flavour, parse_flavour, specifier_of
 from lora_env.matrix.stacks import COLUMNS, dotted
 from lora_env.matrix.standard_library import StandardLibrary
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, OSES
-from lora_env.values import Struct
+from lora_env.values import Struct, field
 
-_TABLES = ("packages", "backends", "drivers", "indexes", "libraries", "standard-library", "cxx11-abi")
+_TABLES = ("packages", "backends", "drivers", "hip", "indexes", "libraries", "standard-library", "cxx11-abi")
 
 
 class Package(Struct, frozen=True, kw_only=True):
@@ -81,6 +81,8 @@ class OtherIndex(Struct, frozen=True, kw_only=True):
 
     url: str
     folder_per_flavour: bool
+    flavour_urls: Mapping[str, str] = field(default_factory=dict)
+    """The address of each flavour that is published elsewhere than at `url`."""
     packages: tuple[str, ...]
     """The only packages that may be taken from the index. In a name, `*` stands for any text."""
 
@@ -96,6 +98,7 @@ class Catalog:
         self.packages: dict[str, Package] = {}
         self.backends: dict[str, Backend] = {}
         self.indexes: dict[str, OtherIndex] = {}
+        self._hip_versions: dict[str, str] = {}
         self._drivers: dict[str, Mapping[str, str]] = {}
         self._assumed_cuda = ""
         self._packages_by_pattern: dict[str, Package] = {}
@@ -138,9 +141,12 @@ class Catalog:
                 os=row.texts("os", required=True),
             )
         for name in (indexes := file.table("indexes")).data:
-            row = indexes.table(name).only("url", "folder-per-flavour", "packages", "source")
+            row = indexes.table(name).only("url", "flavour-urls", "folder-per-flavour", "packages", "source")
             self.indexes[name] = OtherIndex(
                 url=row.text("url"),
+                flavour_urls={
+                    key: row.table("flavour-urls").text(key) for key in row.table("flavour-urls").data
+                },
                 folder_per_flavour=row.flag("folder-per-flavour"),
                 packages=row.texts("packages", required=True),
             )
@@ -153,6 +159,8 @@ class Catalog:
         }
         libraries = file.table("libraries").only("torch", "torch-gpu", "runtime")
         self.libraries.update({kind: libraries.texts(kind) for kind in libraries.data})
+        hip = file.table("hip").only("versions", "source").table("versions")
+        self._hip_versions |= {flavour: hip.parsed(flavour, dotted) for flavour in hip.data}
         drivers = file.table("drivers").only("assume-cuda", "cuda", "source")
         self._assumed_cuda = drivers.text("assume-cuda", self._assumed_cuda)
         for major in (majors := drivers.table("cuda")).data:
@@ -185,6 +193,11 @@ class Catalog:
         if platform != "linux-x86_64":
             return None
         return self.has_only_cxx11_abi(torch) or self._cxx11_abi_before.get(torch.local or "")
+
+    def as_reported(self, flavour: Flavour) -> Flavour:
+        """Return a flavour as its torch reports it to other packages. ROCm 10 reports HIP's own version."""
+        hip = self._hip_versions.get(flavour.name)
+        return parse_flavour(f"rocm{hip}") if hip else flavour
 
     def min_driver(self, flavour: Flavour, os: str) -> str:
         """Return the oldest NVIDIA driver that runs a flavour, or an empty string if none is known."""

@@ -6,7 +6,7 @@ Every command asks this one judge, so `lock`, `sync` and `check` cannot disagree
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Container, Iterator, Mapping
 from functools import cache
 
 from packaging.version import Version
@@ -39,13 +39,14 @@ class Judge:
         target: Target,
         *,
         installed_builds: Mapping[str, Build] | None = None,
-        has_gfx_override: bool = True,
+        has_gfx_override: bool | None = None,
         lookup: BuildLookup | None = None,
     ) -> None:
         """Set up a judge.
 
         `installed_builds` were read from an environment's own files, and take precedence over the matrix.
-        `has_gfx_override` says that `HSA_OVERRIDE_GFX_VERSION` is, or will be, set where a Radeon needs it.
+        `has_gfx_override` says whether `HSA_OVERRIDE_GFX_VERSION` is set. None stands for a lock, for which
+        `sync` will set it if torch needs it.
         `lookup` lets judges of the same platform and backend share their cached builds and stacks.
         """
         self.matrix = matrix
@@ -74,6 +75,7 @@ class Judge:
         findings: list[Finding] = []
         for name in sorted(versions, key=lambda name: (name != TORCH, name)):
             findings += self.about(name, versions[name], torch)
+            findings += self.unaided(name, versions[name], torch, versions)
             for constraint in self.demands(name, versions[name], torch):
                 findings += _check_constraint(constraint, versions, whole=whole)
         findings += check_overlaps(self.matrix, versions)
@@ -89,7 +91,7 @@ class Judge:
             check = check_extension if name in self.matrix.built_packages else check_binding
             findings = list(check(self._lookup, self._checks, name, version, torch))
         for rule in self._rules(name, version, torch):
-            findings += check_rule(self.matrix, self.target, rule, version)
+            findings += () if rule.unless else check_rule(self.matrix, self.target, rule, version)
         if name != TORCH and not errors_in(findings):
             findings += check_against_cell(self.matrix, self.target.backend, self.stack(torch), name, version)
         return findings
@@ -115,6 +117,20 @@ class Judge:
     def binds_well(self, name: str, version: Version, torch: Version | None, extras: frozenset[str]) -> bool:
         """Return whether an extension, with these extras, was built for this torch and this target."""
         return not any(check_binding(self._lookup, self._checks, name, version, torch, extras))
+
+    def unaided(
+        self, name: str, version: Version, torch: Version | None, present: Container[str]
+    ) -> list[Finding]:
+        """Return the errors of a package that imports, but works here only beside one that is not present."""
+        rules = [
+            rule for rule in self._rules(name, version, torch) if rule.unless and rule.unless not in present
+        ]
+        return [finding for rule in rules for finding in check_rule(self.matrix, self.target, rule, version)]
+
+    def cautions(self, name: str, version: Version, torch: Version | None) -> list[Finding]:
+        """Return the warnings about a package that never keep it out of a lock."""
+        rules = [rule for rule in self._rules(name, version, torch) if rule.caution]
+        return [finding for rule in rules for finding in check_rule(self.matrix, self.target, rule, version)]
 
     def lost_features(self, name: str, version: Version, torch: Version | None) -> list[Finding]:
         """Return the warnings that a part of this package cannot work here, though the package imports."""

@@ -44,6 +44,10 @@ class Rule(Struct, frozen=True, kw_only=True, eq=False):
     """CUDA calls that the package makes and that some ZLUDA releases lack."""
     broken: bool
     """Whether the package, or with `partial` a part of it, cannot work where the rule applies."""
+    unless: str
+    """A package that supplies what is broken, so that the rule finds no fault beside it."""
+    caution: bool
+    """Whether the rule only warns, of something that plain training does not use. It never steers a lock."""
     reason: str
     """Completes a sentence that starts with the package's name and version."""
     fix: str
@@ -89,17 +93,22 @@ def read_rules(file: Table) -> list[Rule]:
 def read_rule(row: Table) -> Rule:
     row.only(
         *("id", "finding", "when", "os", "backends", "architectures", "torch", "cuda", "beside", "published"),
-        *("needs", "adds", "partial", "calls", "broken", "reason", "fix", "evidence", "source"),
+        *("needs", "adds", "partial", "calls", "broken", "unless", "caution"),
+        *("reason", "fix", "evidence", "source"),
     )
     for key, choices in (("os", OSES), ("backends", BACKENDS)):
         if not set(row.texts(key)) <= set(choices):
             row.fail(key, f"may hold only {', '.join(choices)}")
-    if not any(row.data.get(key) for key in ("needs", "adds", "calls", "broken")):
-        row.fail_missing("needs", "a rule has `needs`, `adds`, `calls` or `broken = true`")
+    if not any(row.data.get(key) for key in ("needs", "adds", "calls", "broken", "caution")):
+        row.fail_missing("needs", "a rule has `needs`, `adds`, `calls`, `broken = true` or `caution = true`")
     if row.data.get("beside") and (row.data.get("calls") or row.data.get("broken")):
         row.fail("beside", "goes only with `needs` and `adds`")
     if row.data.get("partial") and row.data.get("calls"):
         row.fail("partial", "goes only with `needs`, `adds` and `broken`")
+    if row.data.get("unless") and (row.data.get("partial") or not row.data.get("broken")):
+        row.fail("unless", "goes only with `broken`, and not with `partial`")
+    if row.data.get("caution") and row.data.get("broken"):
+        row.fail("caution", "does not go with `broken`")
     return Rule(
         id=row.text("id"),
         finding=FindingId(row.text("finding")),
@@ -116,6 +125,8 @@ def read_rule(row: Table) -> Rule:
         partial=row.flag("partial"),
         calls=row.texts("calls"),
         broken=row.flag("broken"),
+        unless=canonicalize_name(row.text("unless", "")),
+        caution=row.flag("caution"),
         reason=row.text("reason"),
         fix=row.text("fix", ""),
         evidence=row.choice("evidence", EVIDENCE),

@@ -96,8 +96,9 @@ class CellMaker:
         build = judge.pypi_build(package, version)
         if build and build.libraries and draft.flavour.family == "rocm":
             # Unlike CUDA, ROCm does not promise that a library for one minor version runs on another.
-            exact = "rocm" + ".".join(draft.flavour.runtime.split(".")[:2])
-            if build.library_for(draft.flavour) != exact:
+            reported = self.matrix.catalog.as_reported(draft.flavour)
+            exact = "rocm" + ".".join(reported.runtime.split(".")[:2])
+            if build.library_for(reported) != exact:
                 return f"{package} {version} holds no library for {draft.flavour.in_words}"
         return ""
 

@@ -26,8 +26,8 @@ function stacksOn(way, { python, driver }, wanted) {
   const cells = new Map(answer ? data.pool[answer.cells] : []);
   const lookIn = (table) => data.pool[table[wanted.join(" ")][bracket + 1]];
   const rows = (answer ? lookIn(answer.orders) : []).map((number) => {
-    const [versions, needs, oldestDriver, lacksRocblas, override] = data.pool[cells.get(number)];
-    return { ...data.stacks[number], versions, needs, oldestDriver, lacksRocblas, override };
+    const [versions, needs, oldestDriver, lacksRocblas, override, cautions] = data.pool[cells.get(number)];
+    return { ...data.stacks[number], versions, needs, oldestDriver, lacksRocblas, override, cautions };
   });
   return { way, rows, why: answer ? lookIn(answer.whys) : "", driver: isTooOld ? TOO_OLD : way?.drivers[bracket] ?? "" };
 }

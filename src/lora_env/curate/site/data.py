@@ -10,6 +10,8 @@ import re
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
+from packaging.version import VERSION_PATTERN, Version
+
 from lora_env.curate.query.answers import (
     BASICS,
     EXTRAS,
@@ -90,8 +92,14 @@ class _Answers:
         versions = tuple(next(working_versions(judge, stack, column), "") for column in COLUMNS)
         overrides = [judge.borrowed_kernels(gpu, stack.architectures) or "" for gpu in judge.target.gpus]
         needs = prerequisites_of(judge, stack)
+        cautions = tuple(
+            (column, f"{finding.message}. {finding.fix}")
+            for column, version in zip(COLUMNS, versions, strict=True)
+            if re.fullmatch(VERSION_PATTERN, version, re.VERBOSE)  # A cell may be a range instead.
+            for finding in judge.cautions(stack.cells[column].package, Version(version), stack.build)
+        )
         return self.pool.number(
-            (versions, needs.driver, needs.nvidia_driver, needs.lacks_rocblas, "".join(overrides))
+            (versions, needs.driver, needs.nvidia_driver, needs.lacks_rocblas, "".join(overrides), cautions)
         )
 
 

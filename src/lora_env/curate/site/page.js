@@ -74,7 +74,7 @@ function commandFor({ card, ways, way, wanted, driver, chosen, pinned }) {
 const newestOf = (rows) => rows.reduce((best, row) => (compare(row.release, best.release) > 0 ? row : best));
 
 /** Returns each note as the parts of a list item. */
-function notesFor({ way, driver, rows, why, chosen, pin, pinned }) {
+function notesFor({ way, driver, rows, why, chosen, pin, pinned, wanted }) {
   const newest = newestOf(rows);
   return [
     pinned && [`You pinned torch ${pin}. `, changeButton("Unpin", { stack: "" })],
@@ -86,6 +86,7 @@ function notesFor({ way, driver, rows, why, chosen, pin, pinned }) {
     way.drivers.length && !driver && ["On your own machine, lock reads the driver's version itself."],
     chosen.override && [`This build has no kernels for this card. It runs a related card's, under HSA_OVERRIDE_GFX_VERSION=${chosen.override}.`],
     chosen.lacksRocblas && ["The HIP SDK has no rocBLAS kernels for this card; the community's files must be added to it."],
+    ...chosen.cautions.map(([column, text]) => (wanted.includes(column) || !data.extras.includes(column)) && [text]),
     data.overlaid && ["This page includes a project's own matrix files. The command needs the same --matrix or setting."],
   ].filter(Boolean);
 }

@@ -13,6 +13,7 @@ from lora_env.matrix.checks.target import TargetChecks
 from lora_env.matrix.flavours import Flavour, is_foreign, labelled, public
 from lora_env.matrix.labels import admits_torch, read_label
 from lora_env.matrix.lookup import TORCH, BuildLookup
+from lora_env.matrix.stacks import Stack
 
 
 def check_extension(
@@ -40,7 +41,7 @@ def check_extension(
         if torch is None:  # Otherwise the driver is checked for torch.
             yield from checks.driver(name, version, flavour)
     if build and build.libraries is not None:
-        yield from _check_bundled_libraries(checks, build, torch_flavour)
+        yield from _check_bundled_libraries(checks, build, torch_flavour, lookup.stack(torch))
 
 
 def _other_build_of_release(lookup: BuildLookup, name: str, version: Version) -> Build | None:
@@ -83,7 +84,7 @@ def _check_runtime(
 
 
 def _check_bundled_libraries(
-    checks: TargetChecks, build: Build, torch_flavour: Flavour | None
+    checks: TargetChecks, build: Build, torch_flavour: Flavour | None, stack: Stack | None
 ) -> Iterator[Finding]:
     """Yield an error if a wheel with one library per runtime, like bitsandbytes, has none that works."""
     name, target = build.package, checks.target
@@ -92,9 +93,15 @@ def _check_bundled_libraries(
     if not build.libraries:
         message = f"{name} {build.version} holds no library for {target.platform}"
         yield Finding(finding_id, "error", (name,), message, fix)
-    elif torch_flavour and (library := build.library_for(torch_flavour)):
+    elif torch_flavour and (library := build.library_for(checks.matrix.catalog.as_reported(torch_flavour))):
         if target.backend == torch_flavour.family:
-            yield from checks.kernels(name, build.version, build.libraries[library], finding_id)
+            yield from checks.kernels(
+                name,
+                build.version,
+                build.libraries[library],
+                finding_id,
+                torch_architectures=stack.architectures if stack else None,
+            )
     elif torch_flavour:
         bundled = " ".join(build.libraries)
         message = f"{name} {build.version} holds no library for {torch_flavour.in_words}, only {bundled}"

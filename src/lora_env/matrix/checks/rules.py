@@ -15,11 +15,11 @@ from lora_env.target import Target
 
 
 def check_rule(matrix: Matrix, target: Target, rule: Rule, version: Version) -> Iterator[Finding]:
-    """Yield a finding if the rule calls the version broken, or the target's ZLUDA lacks a call it makes."""
+    """Yield a finding if the rule calls the version broken or warns of it, or ZLUDA lacks a call it makes."""
     name = rule.when.name
-    if rule.broken:
+    if rule.broken or rule.caution:
         packages = (name, TORCH) if rule.torch or rule.cuda else (name,)
-        severity: Severity = "warning" if rule.partial else "error"
+        severity: Severity = "warning" if rule.partial or rule.caution else "error"
         yield Finding(rule.finding, severity, packages, f"{name} {version} {rule.reason}", rule.fix)
     elif target.zluda and (
         lacking := [call for call in rule.calls if matrix.zluda.lacks(target.zluda, call)]

@@ -26,7 +26,7 @@ def driver_below(driver: str, needed: str) -> bool:
 class TargetChecks:
     """The checks that torch and the compiled extensions have in common, for one target."""
 
-    def __init__(self, matrix: Matrix, target: Target, *, has_gfx_override: bool) -> None:
+    def __init__(self, matrix: Matrix, target: Target, *, has_gfx_override: bool | None) -> None:
         self.matrix = matrix
         self.target = target
         self._has_gfx_override = has_gfx_override
@@ -59,13 +59,21 @@ class TargetChecks:
         version: Version,
         architectures: tuple[str, ...],
         finding_id: FindingId = finding_ids.GPU_UNSUPPORTED,
+        *,
+        torch_architectures: tuple[str, ...] | None = None,
     ) -> Iterator[Finding]:
-        """Yield an error for each GPU that runs none of `architectures`, unless those are unknown (empty)."""
+        """Yield an error for each GPU that runs none of `architectures`, unless those are unknown (empty).
+
+        `sync` sets an override only for torch's sake, so another package can borrow a related card's kernels
+        only where `torch_architectures` make torch do so too.
+        """
         if not architectures:
             return
         for gpu in self.target.gpus:
             override = self.gfx_override(gpu, architectures)
-            if has_kernels(architectures, gpu.arch) or (override and self._has_gfx_override):
+            if self._has_gfx_override is None and torch_architectures:
+                override = override and self.gfx_override(gpu, torch_architectures)
+            if has_kernels(architectures, gpu.arch) or (override and self._has_gfx_override is not False):
                 continue
             card = gpu.name if gpu.name == gpu.arch else f"the {gpu.name} ({gpu.arch})"
             message = f"{name} {version} has no kernels for {card}; it has {' '.join(architectures)}"

@@ -17,7 +17,8 @@ from lora_env.lockfile.model import Lock
 from lora_env.machine.host import host_python
 from lora_env.machine.targets import NO_GPU
 from lora_env.operations.listener import Listener
-from lora_env.operations.steps.locking import LockJob, SavedLock, resolve_jobs, save_lock
+from lora_env.operations.steps.backends import job_for
+from lora_env.operations.steps.locking import SavedLock, resolve_jobs, save_lock
 from lora_env.operations.steps.origin import LockOrigin, origin_in, paths_behind
 from lora_env.operations.steps.reading import InputReader
 from lora_env.operations.steps.reuse import ReusedEnvironment
@@ -167,7 +168,12 @@ class LockChooser(Struct, frozen=True, kw_only=True):
         options = replace(
             options, no_build=options.no_build or self.no_build, trust=self.trust or options.trust
         )
-        job = LockJob(resolved, InputReader(workspace, resolved, self.listener).read(options))
+        job = job_for(
+            resolved,
+            folder,
+            workspace.matrix,
+            lambda one: InputReader(workspace, one, self.listener).read(options),
+        )
         message = f"no lock fits {self._machine_in_words}, so {job.inputs.description} is locked for it"
         self.listener.notice([Finding(finding_ids.NO_LOCK, "note", (), message)])
 
@@ -187,7 +193,13 @@ class LockChooser(Struct, frozen=True, kw_only=True):
     def _target_spec(self) -> TargetSpec:
         """Describe the target of a new lock. The settings' backend counts only for the settings' GPUs."""
         settings, selector = self.workspace.settings.target, self.selector
-        spec = TargetSpec(gpus=self.gpu_names, python=settings.python if self.venv else self._python)
+        machine = self.workspace.machine  # Its platform counts, even for a card that implies another.
+        spec = TargetSpec(
+            gpus=self.gpu_names,
+            os=machine.os,
+            arch=machine.arch,
+            python=settings.python if self.venv else self._python,
+        )
         if self.gpu_names in ((), settings.gpus):
             spec = spec.with_defaults(TargetSpec(backend=self._backend_in_settings(), zluda=settings.zluda))
         detected = {card.gpu for card in self.workspace.machine.gpus}

@@ -61,7 +61,7 @@ def examine_environment(
     inventory = read_environment(environment, platform, matrix)
     spec = (
         TargetSpec(os=platform.os, arch=platform.arch, python=platform.python)
-        .with_defaults(_completed_from(lock, given))
+        .with_defaults(_completed_from(lock, given, workspace.matrix))
         .with_defaults(TargetSpec(zluda=inventory.facts.zluda))
         .with_defaults(workspace.settings.target)
     )
@@ -94,7 +94,11 @@ def examine_package_list(
     """Judge the output of `pip freeze` or the like. `name` says where the text came from, for messages."""
     matrix = workspace.matrix
     facts = facts_in(text, matrix)
-    spec = _completed_from(lock, given).with_defaults(facts).with_defaults(workspace.settings.target)
+    spec = (
+        _completed_from(lock, given, workspace.matrix)
+        .with_defaults(facts)
+        .with_defaults(workspace.settings.target)
+    )
     for_markers = spec.with_defaults(TargetSpec(os=host_os(), arch=host_arch(), python=host_python()))
     inventory = read_paste(text, for_markers, matrix)
     inventory.facts = facts
@@ -121,7 +125,7 @@ def examine_lock(workspace: Workspace, lock: Lock, given: TargetSpec) -> Verdict
     """Judge a lock for its own target, or for the one that is given."""
     target = lock.target
     if given != TargetSpec():
-        target = workspace.resolve_target(_completed_from(lock, given)).target
+        target = workspace.resolve_target(_completed_from(lock, given, workspace.matrix)).target
     if (target.platform, target.python) == (lock.target.platform, lock.target.python):
         findings = Judge(workspace.matrix, target).findings(lock.builds, whole=True)
     else:
@@ -134,13 +138,14 @@ def examine_lock(workspace: Workspace, lock: Lock, given: TargetSpec) -> Verdict
     return Verdict(Inventory(versions=lock.builds), target, findings)
 
 
-def _completed_from(lock: Lock | None, given: TargetSpec) -> TargetSpec:
+def _completed_from(lock: Lock | None, given: TargetSpec, matrix: Matrix) -> TargetSpec:
     """Return the given target, with its gaps filled from the lock's target."""
     if lock is None:
         return given
     keys = ("backend", "os", "arch", "python", "driver", "zluda")
     values = {key: getattr(lock.target, key) or "" for key in keys}
-    return given.with_defaults(TargetSpec(gpus=tuple(gpu.name for gpu in lock.target.gpus), **values))
+    gpus = tuple(map(matrix.gpus.argument_for, lock.target.gpus))
+    return given.with_defaults(TargetSpec(gpus=gpus, **values))
 
 
 def _target_for(workspace: Workspace, spec: TargetSpec, inventory: Inventory) -> tuple[Target, list[Finding]]:

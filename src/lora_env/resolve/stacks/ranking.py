@@ -154,6 +154,9 @@ class Ranking:
         return (
             not self._is_late(candidate),
             candidate.index == PYPI,
+            not (
+                candidate.stack and candidate.stack.gpu_extra
+            ),  # Such a lock serves only the cards it names.
             tuple(-part if self._is_late(candidate) else part for part in candidate.torch.release),
             default is not None and default.flavour == flavour,
             numbers(flavour.runtime) if flavour and flavour.runtime else (),

@@ -148,9 +148,14 @@ class TorchCandidate:
         A lost feature is put up with only for a list's exact pin, which its maintainer has chosen to ship.
         """
         errors = errors_in(self.judge.about(name, version, self.torch))
+        errors += self.judge.unaided(name, version, self.torch, self._required_names)
         if (lost := self.judge.lost_features(name, version, self.torch)) and not self._is_lists_pin(name):
             errors += [replace(finding, severity="error") for finding in lost]
         return errors
+
+    @cached_property
+    def _required_names(self) -> set[str]:
+        return {name for name, requested in self.requirements.items() if requested.required}
 
     def _is_lists_pin(self, name: str) -> bool:
         lines = self.requirements.get(name, RootRequirement()).lines
