@@ -431,3 +431,14 @@ def test_a_failed_sync_advises_no_command_for_its_scratch_folder(project, index)
     lock(project, "brush")
     fixes = " ".join(finding["fix"] for finding in project.sync().json["findings"])
     assert "`lora-env check`" in fixes and "--venv" not in fixes
+
+
+@pytest.mark.slow
+def test_another_python_is_taken_although_the_old_one_has_a_lock(project, index):
+    index.wheel("brush", "1.0")
+    lock(project, "brush")
+    advice = explained("ImportError: cannot import name 'Self' from 'typing'").findings[0].fix
+    setting, file = re.search(r"put (.+) into .* (\S+toml)", advice).groups()
+    project.write(file, setting)
+    lock_again, sync = ways_in(advice)[0]
+    assert "py3.12.toml" in follow(project, [lock_again, f"{sync} --dry-run"]).out

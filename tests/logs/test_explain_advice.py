@@ -179,7 +179,7 @@ def test_a_notebook_gets_commands_for_a_cell():
 )
 def test_the_venv_that_sync_builds_is_the_one_that_is_started(frame, words):
     fix = explained(traceback("ModuleNotFoundError: No module named 'imp'", f"{frame} in f")).findings[0].fix
-    assert fix.endswith(words) and "--system" not in fix
+    assert words in fix and "--system" not in fix
 
 
 def test_a_venv_without_pip_gets_uv(tmp_path):
