@@ -174,6 +174,7 @@ ADDED_BY_HAND = _register(
 EDITS_SAVED = _register(
     "edits-saved", "Files that you had edited were replaced with their package, and your versions are saved."
 )
+FILES_EDITED = _register("files-edited", "`check --files` found files that differ from their package's.")
 PROTECTED = _register("protected", "The stack is now protected from a later `pip install`.")
 FILES_MOVED = _register(
     "files-moved",

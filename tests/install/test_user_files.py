@@ -182,6 +182,19 @@ def test_an_edit_reaches_no_other_venv_and_reinstall_undoes_it(either, index, tm
     assert [path.read_text()[:7] for path in (core, *kept(project, "core.py"))] == ["VERSION", "VERSIOM"]
 
 
+def test_reinstall_and_check_see_an_edit_that_keeps_size_and_time(synced, tmp_path):
+    core = synced.venv.site_packages / "a" / "core.py"
+    before = core.stat()
+    core.write_text(core.read_text().replace("1.0", "6.6"))
+    os.utime(core, ns=(before.st_atime_ns, before.st_mtime_ns))
+    assert "edited" not in synced.run("check", "--gpu", "cpu", "--json").json
+    result = ok(synced.run("check", "--gpu", "cpu", "--files", "--json"))
+    assert (result.json["edited"], "files-edited" in result.ids("warning")) == ({"a": ["a/core.py"]}, True)
+    ok(synced.sync("--reinstall"))
+    assert [path.read_text()[11:14] for path in (core, *kept(synced, "core.py"))] == ["1.0", "6.6"]
+    assert synced.run("check", "--gpu", "cpu", "--files", "--json").json["edited"] == {}
+
+
 def test_an_edited_cache_and_no_network_is_an_error_and_no_venv(synced, tmp_path):
     append(synced.venv.site_packages / "a" / "core.py")
     result = synced.sync("--venv", tmp_path / "second", "--offline")

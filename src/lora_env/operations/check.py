@@ -10,6 +10,7 @@ from typing import BinaryIO
 
 from lora_env import finding_ids
 from lora_env.environment.environments import Environment
+from lora_env.environment.ownership import Owners
 from lora_env.environment.probes.smoke_test import SmokeTest, Step
 from lora_env.environment.system_libraries import ShadowedLibrary
 from lora_env.environment.venvs import Venv
@@ -26,6 +27,7 @@ from lora_env.operations.steps.verdict import Verdict, examine_environment, exam
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
 from lora_env.repair.apply import restore, runnable_python
 from lora_env.target import TargetSpec
+from lora_env.text import first_few
 from lora_env.values import Struct
 
 
@@ -39,6 +41,8 @@ class CheckRequest(Struct, frozen=True, kw_only=True):
     """The output of `pip freeze` or the like, as a file or as an open stream."""
     lockfile: Path | None = None
     fix: bool = False
+    files: bool = False
+    """Also hash every installed file, to find those that were edited."""
     run: bool = False
     """Also take real steps of training in the environment's Python."""
     step_seconds: float | None = None
@@ -56,6 +60,8 @@ class CheckOutcome(Struct, frozen=True):
     steps: list[Step] | None = None
     may_be_repaired: bool = False
     """Whether `--fix` was not given, and would have something to try."""
+    edited: dict[str, list[str]] | None = None
+    """With `--files`, this maps each package that has edited files to their names."""
 
 
 class CheckListener(RepairListener):
@@ -95,12 +101,16 @@ def check(request: CheckRequest, listener: CheckListener) -> CheckOutcome:
 
     if environment and request.fix and errors_in(verdict.findings):
         verdict = repair_environment(workspace, environment, request.target, verdict, listener)
+    edited = None
+    if environment and request.files:
+        edited = Owners(Environment.at(environment.root).all_installed).edited()
+        verdict = verdict.with_findings(*(_edited_finding(*item) for item in edited.items()))
     is_open = bool(environment and environment.python) and not (request.fix or lock)
     may_be_repaired = is_open and _may_be_repaired(verdict, workspace.matrix)
     if environment and request.run:
         steps, findings = _run_steps(workspace, environment, request, verdict, listener)
-        return CheckOutcome(verdict.with_findings(*findings), steps, may_be_repaired)
-    return CheckOutcome(verdict, may_be_repaired=may_be_repaired)
+        return CheckOutcome(verdict.with_findings(*findings), steps, may_be_repaired, edited)
+    return CheckOutcome(verdict, may_be_repaired=may_be_repaired, edited=edited)
 
 
 def _may_be_repaired(verdict: Verdict, matrix: Matrix) -> bool:
@@ -119,11 +129,19 @@ def _may_be_repaired(verdict: Verdict, matrix: Matrix) -> bool:
     )
 
 
+def _edited_finding(package: str, names: list[str]) -> Finding:
+    message = f"{package} has files that differ from the hashes in its RECORD: {first_few(names)}"
+    fix = "`lora-env sync --reinstall` puts back those of a locked package, and saves your versions."
+    return Finding(finding_ids.FILES_EDITED, "warning", (package,), message, fix)
+
+
 def _refuse_conflicting_options(request: CheckRequest) -> None:
     if request.venv and request.package_list:
         raise UsageError("--venv does not go with --freeze", "Drop one of them.")
     if (request.run or request.fix) and not request.checks_an_environment:
         raise UsageError("--run and --fix need an installed environment", "Pass --venv.")
+    if request.files and not request.checks_an_environment:
+        raise UsageError("--files needs an installed environment", "Pass --venv.")
     if request.fix and request.lockfile:
         raise UsageError("--fix does not go with a lockfile", "To install a lock, run `lora-env sync`.")
 

@@ -32,12 +32,16 @@ def run(arguments: argparse.Namespace, report: Report) -> None:
         package_list=file_or_standard_input(arguments.freeze) if arguments.freeze else None,
         lockfile=arguments.lockfile,
         fix=arguments.fix,
+        files=arguments.files,
         run=arguments.run,
         step_seconds=arguments.timeout,
         import_check=not arguments.no_import_check,
     )
     outcome = check(request, _Printer(report, assume_yes=arguments.yes))
     report.data["packages"] = _versions(outcome.verdict)
+    if outcome.edited is not None:
+        report.data["edited"] = outcome.edited
+        report.say(*(f"  edited: {name}" for names in outcome.edited.values() for name in names))
     if outcome.steps is not None:
         report.data["steps"] = [asdict(step) for step in outcome.steps]
         for step in outcome.steps:

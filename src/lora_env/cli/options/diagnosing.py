@@ -41,6 +41,7 @@ def check(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--fix", action="store_true", help="show the smallest repair, and apply it if you agree"
     )
+    parser.add_argument("--files", action="store_true", help="also list the installed files that were edited")
     parser.add_argument("-y", "--yes", action="store_true", help="apply the repair without asking")
     parser.add_argument(
         "--no-import-check", action="store_true", help="do not read the packages' imports for missing names"
