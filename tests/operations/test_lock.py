@@ -26,6 +26,12 @@ def test_the_summary(project, pypi):
         assert text in result.out
 
 
+@pytest.mark.parametrize(("other", "is_advised"), [("numpy", True), ("xformers", False)])
+def test_a_driver_is_asked_for_only_if_a_newer_stack_would_then_fit(project, pypi, other, is_advised):
+    result = project.run("lock", *A100, "torch<2.12", other)
+    assert (result.code, "pass --driver" in result.out) == (0, is_advised)
+
+
 def test_the_lock_holds_hashes_and_who_needs_what_but_no_address(project, pypi):
     project.lock(*A100, "accelerate")
     (torch,) = (package for package in project.only_lock.packages if package.name == "torch")

@@ -174,7 +174,7 @@ class LockChooser(Struct, frozen=True, kw_only=True):
             workspace.matrix,
             lambda one: InputReader(workspace, one, self.listener).read(options),
         )
-        message = f"no lock fits {self._machine_in_words}, so {job.inputs.description} is locked for it"
+        message = f"no lock fits {self._machine_in_words}, so one is made from {job.inputs.description}"
         self.listener.notice([Finding(finding_ids.NO_LOCK, "note", (), message)])
 
         installed = None if self.venv else ReusedEnvironment().versions(resolved.target, workspace.matrix)

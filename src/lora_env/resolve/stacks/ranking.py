@@ -232,7 +232,9 @@ class Ranking:
         reasons = [f"serves the {target.gpu_names}"] if target.gpus else []
         if target.driver:
             reasons.append(f"runs on driver {target.driver}")
-        elif self.serves_assumed_driver(candidate) and not all(map(self.serves_assumed_driver, newer)):
+        elif self.serves_assumed_driver(candidate) and any(
+            not (self.serves_assumed_driver(other) or other.errors) for other in newer
+        ):
             major = self.judge.matrix.catalog.assumed_driver(target.os)[0]
             reasons.append(
                 f"runs on any CUDA {major} driver (yours is unknown; pass --driver for a newer stack)"
