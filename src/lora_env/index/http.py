@@ -136,6 +136,8 @@ class Http:
         self.offline = offline
         self.before_request: list[Callable[[], None]] = []
         """Functions that are called before each request, such as to start threads only when they pay."""
+        self.tiny_files: dict[str, bytes] = {}
+        """The files that came whole with the request for their end, by URL, so that none is fetched twice."""
         self._logins: dict[tuple[str, str], tuple[str, str]] = {}
         self._client: httpx.Client | None = None
         self._requests_in_flight = 0

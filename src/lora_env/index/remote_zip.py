@@ -34,7 +34,12 @@ class _RemoteFile(io.RawIOBase):
         self._chunks: list[tuple[int, bytes]] = []
         self._position = 0
         self._size = size or 0
+        if data := http.tiny_files.get(url):
+            self._size, self._chunks = len(data), [(0, data)]
+            return
         self._fetch(f"{max(0, size - FIRST_RANGE)}-{size - 1}" if size else f"-{FIRST_RANGE}")
+        if self._size <= FIRST_RANGE and (data := self._stored(0, self._size)):
+            http.tiny_files[url] = data
 
     def _fetch(self, span: str) -> None:
         headers = {"Accept-Encoding": "identity"}
