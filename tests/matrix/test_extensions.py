@@ -95,6 +95,7 @@ WINDOWS = {"gpu": "4090", "os": "windows"}
         ),
         ("torch==2.7.0 xformers==0.0.30 flash_attn==2.8.0.post2", {}, "error library-mismatch xformers"),
         ("torch==2.7.0 xformers==0.0.30 flash_attn==2.7.4.post1", {}, ""),
+        ("torch==2.8.0 xformers==0.0.32.post1 flash_attn==2.8.3", {}, "error library-mismatch xformers"),
         (
             "torch==2.6.0+cu124 flash_attn==2.8.2+cu12torch2.6cxx11abiFALSE",
             {},

@@ -203,6 +203,7 @@ T4 = ("--gpu", "t4", *A100[2:])
             "library-mismatch",
             "xformers.ops",
         ),
+        ("torch flash-attn", ("--gpu", "RX 7900 XTX", *A100[2:]), "source-build", "--allow-source-build"),
         ("torch cupy-cuda13x --driver 535", A100, "driver-too-old", "580"),
         ("torch cupy-cuda12x", ("--gpu", "RX 7900 XTX", *A100[2:]), "cuda-mismatch", "cannot run"),
     ],

@@ -5,7 +5,7 @@ from __future__ import annotations
 from packaging.version import Version
 
 from lora_env.findings import errors_in
-from lora_env.matrix.extensions import Extension
+from lora_env.matrix.extensions import SKIPS, Extension
 from lora_env.matrix.flavours import public
 from lora_env.matrix.judge import Judge
 from lora_env.matrix.stacks import Stack
@@ -26,6 +26,8 @@ def offer(judge: Judge, stack: Stack, extension: Extension, requested: RootRequi
     published = [one for one in bound if not extension.unrelated_on_pypi and not fit.findings(one)]
     if published:
         return _in_words(extension, published[0], platform) + _evidence(extension, stack)
+    if extension.on_mismatch == SKIPS and any(not errors_in(fit.findings(one)) for one in bound):
+        return "without its kernels"
     if fit.index(requested):
         return "on PyTorch's index"
     if wheels := replace(fit, trust={wheel.builder for wheel in extension.wheels}).wheels(requested):
@@ -38,7 +40,7 @@ def _in_words(extension: Extension, sample: Version, platform: str) -> str:
     """Return the versions of the row that a sample stands for, since the sample may be no real release."""
     rows = [row for row in extension.releases if row.covers(sample, platform)]
     row = max(rows, key=lambda row: (bool(row.wheel), bool(row.facts.torches)))
-    return str(row.versions).removeprefix("==") or "any"
+    return ",".join(sorted(map(str, row.versions), reverse=True)).removeprefix("==") or "any"
 
 
 def _evidence(extension: Extension, stack: Stack) -> str:

@@ -8,7 +8,7 @@ from lora_env import finding_ids
 from lora_env.findings import Finding, errors_in
 from lora_env.matrix.extensions import RecordedWheel
 from lora_env.matrix.flavours import public
-from lora_env.matrix.judge import TORCH, driver_below
+from lora_env.matrix.judge import TORCH, Judge, driver_below
 from lora_env.matrix.stacks import PYPI, Stack
 from lora_env.resolve.root_requirements import RootRequirement
 from lora_env.resolve.stacks.extension_fit import ExtensionFit, installable_wheels
@@ -96,14 +96,10 @@ class NoWheel(Struct, frozen=True):
     def _other_pythons(self) -> list[str]:
         fit, target = self.fit, self.fit.judge.target
         pythons = {python for stack in fit.judge.stacks for python in stack.pythons} - {target.python}
-        return [
-            python
-            for python in sorted(pythons, key=numbers)
-            if any(
-                fit.extension.is_trusted(wheel.builder, fit.trust) and self.requested.admits(wheel.build)
-                for wheel in installable_wheels(fit.extension, target.platform, python)
-            )
-        ]
+        judges = (
+            Judge(fit.judge.matrix, replace(target, python=one)) for one in sorted(pythons, key=numbers)
+        )
+        return [one.target.python for one in judges if self._nearest(replace(fit, judge=one), self.requested)]
 
 
 class _OnlyOneBuilder(ExtensionFit, frozen=True):
