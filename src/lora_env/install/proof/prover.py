@@ -103,9 +103,10 @@ class Prover(Struct, frozen=True, kw_only=True, dict=True):
         else:
             what = f"importing {name} {self.versions[name]} failed"
         if outcome.deleted or outcome.hung:
-            fix = f"Install {name} again, as `lora-env sync --reinstall` does."
+            fix = "Install its package again, as `lora-env sync --reinstall` does."
             fix = fix if outcome.deleted else f"On a slow machine, set {TIMEOUT_VARIABLE} to more seconds."
-            finding = Finding(finding_ids.IMPORT_FAILED, "error", (name,), f"{what}: {outcome.error}", fix)
+            packages = (name,) if name else ()
+            finding = Finding(finding_ids.IMPORT_FAILED, "error", packages, f"{what}: {outcome.error}", fix)
             return Failure(finding=finding, error=f"{name}: {outcome.error}")
         failure = self._diagnosis.failure(
             finding_ids.IMPORT_FAILED, what, name, outcome.error, outcome.traceback

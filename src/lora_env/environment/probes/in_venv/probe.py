@@ -17,7 +17,9 @@ def deleted_file_result(module: str) -> dict[str, Any]:
     path = module.replace(".", "/")
     for distribution in distributions():
         for line in (distribution.read_text("RECORD") or "").replace("\\", "/").splitlines():
-            if (file := line.partition(",")[0]) in (f"{path}.py", f"{path}/__init__.py"):
+            file = line.partition(",")[0]
+            is_the_module = file in (f"{path}.py", f"{path}/__init__.py")
+            if is_the_module and not Path(str(distribution.locate_file(file))).exists():
                 return {"error": f"{file} was installed, and is gone", "deleted": True}
     return {}
 
@@ -39,7 +41,8 @@ def try_statement(module: str, names: list[str]) -> dict[str, Any]:
         else:
             importlib.import_module(module)
     except BaseException as error:
-        return error_result(error)
+        missing = error.name if isinstance(error, ModuleNotFoundError) else None
+        return (missing and deleted_file_result(missing)) or error_result(error)
     return {}
 
 
