@@ -1,6 +1,7 @@
 """Advice is tested by following it: each command and option is taken from the output, and has to help.
 
-The advice that only real packages can put to the test is followed in logs/test_broken_venvs.py.
+The advice that only real packages can put to the test is followed in logs/test_broken_venvs.py, and
+advice that is more than a change to the refused command in test_advice_in_steps.py.
 """
 
 import io
@@ -260,6 +261,36 @@ REFUSED = {
         "--fix`, with the same options",
         setup=with_venv(*DRIFTED, at="env"),
     ),
+    "a release older than the Python": Refused(
+        "lock --python 3.13 native==1.0",
+        "--allow-source-build native",
+        setup=lambda project, index: (
+            index.wheel("native", "1.0", tag=OTHER_TAG),
+            index.sdist("native", "1.0"),
+        ),
+    ),
+    "an import that is missing": Refused(
+        "lock",
+        "--no-import-check",
+        files=listing("brush==1.0", **{"train.py": "from brush import gone"}),
+    ),
+    "a project that cannot be read": Refused(
+        "lock",
+        "pass --no-project",
+        files={
+            **project_files("mine", "1.0", backend_code="raise SystemExit('no')"),
+            "pyproject.toml": project_files("mine", "1.0")["pyproject.toml"]
+            + '[project]\nname="mine"\ndynamic=["version"]\ndependencies=["brush"]',
+        },
+    ),
+    "an addition to compile": Refused(
+        "add mamba-ssm --no-sync",
+        "--allow-source-build mamba-ssm",
+        setup=locked(then=sdist("mamba-ssm", "2.0")),
+    ),
+    "no lock to ask": Refused("why brush", "`lora-env lock`", files=listing("brush")),
+    "a package to ask about that is not locked": Refused("why numpy", "`lora-env add numpy`", setup=locked()),
+    "the project's package, removed": Refused("remove brush", "Pass --project", setup=locked("brush\nnumpy")),
     "a repair that was not agreed to": Refused(
         "check --gpu a100 --fix", "Pass --yes", setup=with_venv(*DRIFTED)
     ),

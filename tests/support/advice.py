@@ -28,7 +28,8 @@ def ways_in(advice):
 def run_line(project, line, *, answer="y\n"):
     """Run a command as it is printed, with yes for an answer to any question."""
     program, *words = (word.strip('"') for word in shlex.split(line.lstrip("!"), posix=False))
-    if program == "lora-env" and ("--fix" not in words or "--yes" in words):
+    asks = "uninstall" in words or ("--fix" in words and "--yes" not in words)
+    if program == "lora-env" and not asks:
         return project.run(*words)
     start = {"lora-env": [sys.executable, "-m", "lora_env"], "uv": [find_uv_bin()]}.get(program, [program])
     done = subprocess.run(

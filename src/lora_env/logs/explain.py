@@ -187,6 +187,13 @@ def _each_fault_once(findings: Iterable[Finding]) -> list[Finding]:
     return kept
 
 
+def _is_beyond_repair(fault: Finding, matrix: Matrix) -> bool:
+    """Return whether a fault needs another Python, or a build of an extension that a repair may not find."""
+    if fault.id in (finding_ids.TORCH_MISMATCH, finding_ids.CUDA_MISMATCH) and TORCH in fault.packages[1:]:
+        return not matrix.catalog.package(fault.packages[0]).column
+    return fault.id == finding_ids.PYTHON_UNSUPPORTED
+
+
 def _fitted(finding: Finding, place: Place) -> Finding:
     needs_other_python = finding.id == finding_ids.PYTHON_UNSUPPORTED
     return replace(finding, fix=place.fit(finding.fix, needs_other_python=needs_other_python))
@@ -214,7 +221,7 @@ def explain(
             missing = analysis.wording.missing_name(analysis.blame(culprit))
     elif culprit:
         repair = "`lora-env check --fix` looks for the smallest repair."
-        if culprit.id == finding_ids.PYTHON_UNSUPPORTED:  # No repair installs another Python.
+        if _is_beyond_repair(culprit, matrix):
             repair = "In the program's folder, run `lora-env lock`, then `lora-env sync`."
         cause, main = culprit.id, [replace(culprit, fix=f"{culprit.fix} {repair}".strip())]
     elif analysis.looks_healthy():

@@ -64,7 +64,9 @@ class Wording(Struct, frozen=True):
             tuple(dict.fromkeys(canonicalize_name(name) for name in packages if name)),
             _first_filled(signature.messages, shared | spoken),
         )
-        fix = _first_filled(signature.fixes, shared | movable | {"extension": known["extension"]})
+        extension = known["extension"]
+        add_on = "" if self.matrix.catalog.package(extension).column else extension
+        fix = _first_filled(signature.fixes, shared | movable | {"extension": extension, "add_on": add_on})
         fix = f"{self._from_matrix(hit, finding)} {fix}".strip() if severity != "note" else fix
         return Finding(finding.id, severity, finding.packages, finding.message, fix)
 

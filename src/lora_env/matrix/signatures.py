@@ -19,7 +19,7 @@ MOODS = ("running", "calm", "alarm")
 _SILENT = ("finished", "fact", *MOODS)
 STRENGTHS = (*FAILURES, "warning", "hint", "noise", *_SILENT)
 
-ROLES = ("caller", "provider", "extension", "building")
+ROLES = ("caller", "provider", "extension", "add_on", "building")
 """The fields of a template that stand for a package, and are filled from the log's frames and facts."""
 
 _TOKEN = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|\{\d*,?\d*\}|.", re.DOTALL)
