@@ -1,5 +1,8 @@
 """The `start` commands come from the settings or a known layout, and `init` suggests some."""
 
+import subprocess
+import sys
+
 import pytest
 
 from lora_env.imports.roots import trainer_code
@@ -47,3 +50,12 @@ def test_init_writes_the_suggestion(project):
 
 def test_the_module_of_a_one_line_import_is_the_trainers_code(tmp_path):
     assert trainer_code(tmp_path, [("python", "-c", "import app")], {}).modules == ("app",)
+
+
+def test_a_trainer_that_empties_its_log_on_import_is_started_in_another_folder(tmp_path):
+    files = dict.fromkeys(("st_cli.py", "simpletuner/__init__.py", "simpletuner/helpers/log_format.py"), "")
+    script = "open('debug.log', 'w').close()\nprint('imported')\n"
+    write(tmp_path, {**files, "simpletuner/train.py": script, "debug.log": "the last run"})
+    ((_, *arguments),) = start_of(tmp_path, load_settings(tmp_path)).commands
+    output = subprocess.check_output([sys.executable, *arguments], cwd=tmp_path, text=True)
+    assert (output, (tmp_path / "debug.log").read_text()) == ("imported\n", "the last run")
