@@ -62,6 +62,7 @@ def test_a_release_gets_a_whole_row_that_lints_verifies_and_locks(project, index
     assert locked == {"torch": "7.0.0", "xformers": "3.0", "bitsandbytes": "9.0", "triton": "9.0.0"}
 
 
+@pytest.mark.slow
 def test_every_shipped_pypi_row_is_written_again_from_the_builds(project):
     folder = shutil.copytree(MATRICES, project.root / "matrices")
     delete(folder, "stacks/*/*.toml", ['\nindex = "pypi"'])

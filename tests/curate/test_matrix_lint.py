@@ -141,6 +141,7 @@ STACK_EDITS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("key", "value", "fault"), STACK_EDITS, ids=[edit[0] for edit in STACK_EDITS])
 def test_a_false_cell_is_named(project, key, value, fault):
     row = first_row("stacks/linux-x86_64/cu124.toml", "stack", 'torch = "2.6.0"')

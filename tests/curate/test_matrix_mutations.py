@@ -43,12 +43,14 @@ def stacks(matrix):
     return [stack for platform in PLATFORMS for stack in matrix.stacks(platform) if stack.is_generated]
 
 
+@pytest.mark.slow
 def test_no_edit_of_a_generated_row_passes(project, stacks):
     chance = random.Random(0)
     assert len(stacks) > 300
     assert unnoticed(project, [mutated(stack, stacks, chance, lambda *_: True) for stack in stacks]) == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [1, 2, 3])
 def test_nor_does_a_hand_written_row_that_claims_more_than_pypis_wheels(project, matrix, stacks, seed):
     """Rows of other indexes can be compared only with their wheels, which is `matrix verify`'s job."""

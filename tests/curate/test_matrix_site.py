@@ -28,6 +28,7 @@ def site(tmp_path_factory):
     return folder / "index.html"
 
 
+@pytest.mark.slow
 def test_its_answers_are_the_order_in_which_lock_tries_the_stacks(site, matrix):
     data, compared = data_of(site), 0
     for platform, by_arch in data["targets"].items():

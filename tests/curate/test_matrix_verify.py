@@ -200,6 +200,7 @@ xpu, backends = None, types.SimpleNamespace()
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif((sys.platform, host_arch()) != ("linux", "x86_64"), reason="the wheels are for Linux")
 def test_install_records_what_it_earned_and_withdraws_what_fails(project, index):
     files = {

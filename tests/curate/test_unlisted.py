@@ -16,6 +16,7 @@ def warnings(result):
     return [f["message"] for f in result.json["findings"] if f["id"] == "unverified"]
 
 
+@pytest.mark.slow
 def test_a_new_release_is_locked_with_the_companions_built_for_it(project, pypi):
     publish(pypi, 0)
     publish(pypi, 1, cuda="12.9", codes=("sm_90",))
@@ -34,6 +35,7 @@ def test_a_new_release_is_locked_with_the_companions_built_for_it(project, pypi)
     assert not project.only_lock.edited
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "fault"),
     [
@@ -53,6 +55,7 @@ def test_it_is_judged_as_a_listed_release_is(project, pypi, arguments, fault):
     assert fault in result.ids() if fault else not result.ids()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("codes", "code"), [(("sm_80", "sm_90"), 1), (("sm_80", "compute_90"), 0)])
 def test_ptx_serves_a_card_newer_than_any_binary_code(project, index, codes, code):
     publish(index, 0, codes=codes)
@@ -122,6 +125,7 @@ def test_a_lock_that_takes_nothing_unlisted_is_the_same_as_without_the_flag(proj
     assert not pypi.asked("torch-7.0.0")
 
 
+@pytest.mark.slow
 def test_on_windows_the_cuda_build_is_read_from_its_flavours_index(project, index):
     publish(index, 0, cuda="13.4")
     publish(index, 0, cuda=None, platform=WINDOWS)
@@ -137,6 +141,7 @@ def test_on_windows_the_cuda_build_is_read_from_its_flavours_index(project, inde
     assert project.run("check", *project.lockfiles, "--gpu", "t4", "--json").ids() == {"gpu-unsupported"}
 
 
+@pytest.mark.slow
 def test_an_index_that_does_not_answer_is_a_failure_and_not_a_reason_for_an_older_torch(project, index):
     publish(index, 0, cuda=None, platform=WINDOWS)
     assert project.lock("torch>=7", *ON_WINDOWS, FLAG).code == 1

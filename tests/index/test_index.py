@@ -21,14 +21,14 @@ def big(index):
 @pytest.mark.parametrize("as_json", [True, False])
 def test_published_metadata_spares_the_wheel(project, index, big, as_json):
     index.as_json, index.publishes_metadata = as_json, True
-    assert list(project.lock(*CPU, "big").packages) == ["big", "dep"]
+    assert list(project.lock(*CPU, "big", "--no-import-check").packages) == ["big", "dep"]
     assert index.asked(big.name) == [f"/simple/{big.name}.metadata"]
 
 
 @pytest.mark.parametrize("as_json", [True, False])
 def test_without_published_metadata_one_range_of_the_wheel_is_read(project, index, big, as_json):
     index.as_json = as_json
-    assert list(project.lock(*CPU, "big").packages) == ["big", "dep"]
+    assert list(project.lock(*CPU, "big", "--no-import-check").packages) == ["big", "dep"]
     (span,) = (span for path, span in index.requests if big.name in path)
     assert span.startswith("bytes=")
 

@@ -152,6 +152,7 @@ def test_a_download_that_keeps_dropping_is_resumed_and_nothing_else_is_fetched_a
     assert updating.python("import big, small; print('both')") == "both"
 
 
+@pytest.mark.slow
 def test_a_connection_that_goes_down_costs_the_next_sync_only_the_rest(updating, index):
     index.mood = lambda response: (
         Response(status=503) if response.status_code == 206 else cut(response, SIZE // 2)
@@ -167,6 +168,7 @@ def test_a_connection_that_goes_down_costs_the_next_sync_only_the_rest(updating,
     assert not list((updating.root.parent / "cache" / "downloads").iterdir())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("trouble", ["429", "500", "stall", "no ranges"])
 def test_passing_trouble_is_outlasted(updating, index, trouble):
     released = threading.Event()
@@ -184,6 +186,7 @@ def test_passing_trouble_is_outlasted(updating, index, trouble):
     assert "big" in ok(result).json["installed"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("trouble", "code", "fault"),
     [

@@ -94,6 +94,7 @@ def test_a_lock_for_another_platform_is_downloaded(project, index):
     assert [p.name for p in project.root.glob("wheels/*.whl")] == ["native-1.0-cp310-cp310-win_amd64.whl"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tool", ["pip", "uv"])
 @pytest.mark.parametrize(("form", "name"), [("pylock", "pylock.toml"), ("requirements", "locked.txt")])
 def test_pip_and_uv_install_an_export(mixed, index, tmp_path, tool, form, name):

@@ -96,7 +96,8 @@ def test_no_credential_goes_to_a_host_that_a_lock_names(locked, index, stranger,
     if trick.startswith("source"):
         edit_lock(locked, "a", source=f"index:{url}" if trick == "source" else f"index:{asking}")
     else:
-        inputs = {"packages": ("a", f"--index-url {asking}") if trick == "packages" else (), "index_url": url}
+        packages = ("a", f"--index-url {asking}") if trick == "packages" else ()
+        inputs = {"options": replace(original.inputs.options, packages=packages), "index_url": url}
         locked.lockfiles[0].write_text(
             dumps(replace(original, inputs=replace(original.inputs, **inputs))), "utf-8"
         )

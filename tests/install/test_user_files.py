@@ -62,6 +62,7 @@ def either(request, project, releases):
     return project, options
 
 
+@pytest.mark.slow
 def test_links_edits_and_files_in_the_way_are_set_aside_and_named(either, index, tmp_path):
     project, options = either
     site = project.venv.site_packages
@@ -169,6 +170,7 @@ def test_what_a_killed_sync_left_in_the_old_venv_is_kept(synced, has_new_venv):
     assert (old.exists(), synced.installed) == (False, {"a": "1.0", "b": "1.0"})
 
 
+@pytest.mark.slow
 def test_an_edit_reaches_no_other_venv_and_reinstall_undoes_it(either, index, tmp_path):
     project, options = either
     core = project.venv.site_packages / "a" / "core.py"
@@ -201,6 +203,7 @@ def test_an_edited_cache_and_no_network_is_an_error_and_no_venv(synced, tmp_path
     assert (result.code, "a/core.py" in result.out, (tmp_path / "second").exists()) == (3, True, False)
 
 
+@pytest.mark.slow
 def test_changed_code_of_a_listed_folder_is_installed_again(either):
     project, options = either
     for name, text in project_files("pkg", "1.0").items():

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import pytest
 
 from lora_env.environment.venvs import Venv
-from lora_env.install.destination.pythons import _find_python
+from lora_env.install.destination.pythons import find_python
 from support.advice import follow, ways_in
 from support.installing import call, ok, uv
 
@@ -87,7 +87,7 @@ def new_project(live, broken, *options):
     venv = Venv(live.root / "venv")
     live.write("requirements.txt", broken.listed.replace(" ", "\n"))
     live.write("train.py", f"{broken.script}\nprint('started')\n")
-    if not (python := _find_python(broken.python, live.root)):
+    if not (python := find_python(broken.python, live.root)):
         pytest.skip(f"Python {broken.python} is not installed")
     ok(uv(live, "venv", "--python", python, venv.path, *options))
     # The venv is activated, so that no advice can reach the Python that runs the tests.

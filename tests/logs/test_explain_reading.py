@@ -251,6 +251,7 @@ def test_a_run_of_nul_bytes_does_not_hide_the_failure_after_it():
     assert explained("\0" * 5000 + NO_NMS).cause == "torch-mismatch"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flatten", [False, True])
 @pytest.mark.parametrize(
     ("middle", "cause"),

@@ -19,6 +19,7 @@ from support.driver import CHECKOUT
 SHIPPED = LockFolder(CHECKOUT / "lockfiles")
 
 
+@pytest.mark.slow
 def test_the_generated_stacks_are_what_the_builds_and_the_plan_give(project):
     """If this fails after a new rule or record, run `lora-env matrix add --refresh`."""
     result = project.run(

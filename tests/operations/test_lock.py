@@ -262,6 +262,7 @@ def test_an_sdist_and_a_local_project_are_asked_for_their_dependencies(project, 
     assert (library.path, library.editable) == (".", True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "files",
     [

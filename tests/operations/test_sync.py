@@ -193,6 +193,7 @@ def test_a_failed_sync_leaves_the_previous_venv(synced, index, fault, code):
     assert not list(synced.root.glob(".venv.*"))
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="needs process groups")
 @pytest.mark.parametrize("number", ["SIGINT", "SIGKILL"])
 def test_an_interrupted_sync_leaves_the_previous_venv(synced, index, tmp_path, number):
@@ -231,6 +232,7 @@ def test_a_venv_made_by_another_tool_is_taken_over(synced):
     assert synced.run("run", "--", "atool").out.strip() == "tool ran"
 
 
+@pytest.mark.slow
 def test_a_venv_whose_python_is_gone_is_rebuilt_with_what_the_user_put_there(synced, index):
     index.wheel("mine", "1.0")
     pip_install(synced, "mine")
@@ -240,6 +242,7 @@ def test_a_venv_whose_python_is_gone_is_rebuilt_with_what_the_user_put_there(syn
     assert (synced.python("import a, mine; print('both')"), notes.read_text()) == ("both", "mine")
 
 
+@pytest.mark.slow
 def test_a_rebuild_does_not_swap_the_users_own_project_for_a_namesake_on_the_index(synced, index):
     index.wheel("mine", "1.0")
     for name, text in project_files("mine", "1.0").items():
@@ -364,6 +367,7 @@ def test_a_project_installed_by_a_link_is_not_lost_unasked(synced, anew):
     assert ("mine" in synced.installed, (folder / "mine.py").exists()) == (False, True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("deleted", ["numpy", "numpy/__init__.py", "xformers/ops.py"])
 def test_a_deleted_module_fails_the_import_test(synced, index, matrix, tmp_path, deleted):
     index.wheel(
@@ -383,6 +387,7 @@ def test_a_package_whose_folder_was_deleted_is_put_back(synced):
     assert synced.sync().json["installed"] == {"b": "1.0"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(os.name == "nt", reason="Windows has no #! lines or modes")
 @pytest.mark.parametrize(
     ("text", "mode", "command", "said"),

@@ -58,6 +58,7 @@ def test_one_failure_after_another_is_repaired(project, index):
     }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("line", ["base==4.0", "base>=3"])
 def test_a_repair_that_fails_changes_neither_the_lock_nor_the_venv(project, index, line):
     publish(index, dated=True)

@@ -36,6 +36,7 @@ def stamped(project, index):
     return project
 
 
+@pytest.mark.slow
 def test_the_quick_answer_is_the_long_one(stamped):
     quick = [sync(stamped, *flags) for flags in ((), ("--json",))]
     assert [was_quick for _, was_quick in quick] == [True, True]

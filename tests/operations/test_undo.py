@@ -20,6 +20,7 @@ def commands(project, *words):
     return [change["command"] for change in run(project, "undo", "--list", *words).json["changes"]]
 
 
+@pytest.mark.slow
 def test_each_undo_goes_one_change_back_and_needs_no_network(trainer, index):
     run(trainer, "sync")
     states = []

@@ -30,6 +30,7 @@ def test_the_smallest_change_is_made_and_the_rest_is_kept(drifted):
     assert "Download:" in result.err
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("answer", "code", "version"), [("y\n", 0, "0.20.1"), ("n\n", 1, "0.21.0"), ("", 1, "0.21.0")]
 )

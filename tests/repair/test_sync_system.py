@@ -65,6 +65,7 @@ def test_a_lock_of_another_python_is_passed_over_or_refused(runtime, index):
     assert ("no-lock" in ok(runtime.sync("--system")).ids("note"), runtime.installed) == (True, {"a": "1.0"})
 
 
+@pytest.mark.slow
 @linux_x86
 def test_preinstalled_torchaudio_and_jax_move_in_step(runtime, pypi):
     for version in ("2.5.1", "2.7.1"):
@@ -80,6 +81,7 @@ def test_preinstalled_torchaudio_and_jax_move_in_step(runtime, pypi):
     assert ("moved-in-step" in result.ids("note"), "left-broken" in result.ids("warning")) == (True, False)
 
 
+@pytest.mark.slow
 @linux_x86
 def test_a_preinstalled_torchao_that_stops_peft_is_replaced_and_torch_is_not(runtime, pypi):
     pypi.wheel("peft", "0.20.0", ["torch"])
@@ -94,6 +96,7 @@ def test_a_preinstalled_torchao_that_stops_peft_is_replaced_and_torch_is_not(run
     assert ok(runtime.sync("--system")).json["changed"] is False
 
 
+@pytest.mark.slow
 @linux_x86
 def test_one_with_no_fitting_release_is_reported_and_stays(runtime, pypi):
     pypi.wheel("torchaudio", "2.7.1", ["torch==2.7.1"])
@@ -105,6 +108,7 @@ def test_one_with_no_fitting_release_is_reported_and_stays(runtime, pypi):
     assert ("torchaudio" in warning["packages"], runtime.installed["torchaudio"]) == (True, "2.7.1")
 
 
+@pytest.mark.slow
 def test_the_api_answers_and_raises(project, pypi, monkeypatch):
     monkeypatch.setattr(os, "environ", project.environment)
     project.write("json.py", "raise SystemExit('the trainer has a module of this name')")
@@ -136,6 +140,7 @@ def test_the_api_says_when_a_replaced_module_was_already_imported(runtime, index
     ]
 
 
+@pytest.mark.slow
 @linux_x86
 def test_the_notebook_keeps_the_runtimes_torch(runtime, pypi, tmp_path):
     pypi.wheel("diffusers", "0.35.1")

@@ -85,6 +85,7 @@ def said(result):
     return " ".join(f"{finding['message']} {finding['fix']}" for finding in result.json["findings"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "target", "expected", "says"),
     [
@@ -175,6 +176,7 @@ def test_the_right_build_is_locked(project, releases, words, target, expected, s
 T4 = ("--gpu", "t4", *A100[2:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("words", "target", "error", "says"),
     [

@@ -71,6 +71,7 @@ MOODS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ending", ["/new/", ".whl"], ids=["page", "wheel"])
 @pytest.mark.parametrize("mood", MOODS)
 def test_a_bad_index_is_exit_3_and_poisons_nothing(growing, index, mood, ending):
@@ -135,6 +136,7 @@ sys.exit(main())
 """
 
 
+@pytest.mark.slow
 @posix
 def test_killed_at_every_request_and_every_write(growing, tmp_path):
     path = growing.lockfiles[0]

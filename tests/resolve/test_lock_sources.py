@@ -40,6 +40,7 @@ def lock_list(project, text, *more):
     return project.lock("--gpu", "cpu", *more)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "line",
     ["git+{url}@v1", "tool @ git+{url}@{commit}", "-e git+{url}@{short}#egg=tool", "git+{url}@stable#0.45"],
@@ -191,6 +192,7 @@ def test_an_index_for_another_backend_is_only_an_offer(project, pypi):
     assert (result.json["locks"][0]["flavour"], result.ids("note")) == ("mps", {"index-unused"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("way", ["url", "variable", "path", "netrc", "uv"])
 def test_credentials_are_used_and_written_nowhere(project, index, tmp_path, way):
     index.wheel("dep", "1.0")

@@ -167,6 +167,7 @@ def test_the_brute_force_search_tells_good_lists_from_bad(pypi, pypi_only):
     assert not has_flawless_solution(judge, pypi, mismatched, {})
 
 
+@pytest.mark.slow
 @SHARED_FIXTURES
 @given(
     lines=st.lists(LINES, min_size=1, max_size=4),

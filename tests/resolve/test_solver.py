@@ -126,6 +126,7 @@ def graphs():
     return graphs
 
 
+@pytest.mark.slow
 def test_resolvelibs_pins_meet_every_requirement(graphs):
     answers = {graph: pins for graph in graphs if (pins := resolvelib_pins(graph)) is not None}
     for graph, pins in answers.items():

@@ -28,6 +28,7 @@ def setup(request, project):
     return lambda *arguments, **variables: call(project, *shell, script, *arguments, **variables)
 
 
+@pytest.mark.slow
 def test_it_gets_the_tool_once_syncs_and_passes_the_exit_code_on(project, index, setup):
     index.wheel("a", "1.0")
     listed = project.write("trainer [1]/requirements.txt", "a\n")

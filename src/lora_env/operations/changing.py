@@ -141,7 +141,11 @@ class Change:
 @contextlib.contextmanager
 def only_change_of(root: Path, listener: Listener) -> Iterator[History]:
     """Lock a project against other changes, and settle the change of any command that was killed."""
-    with staging.one_at_a_time(root.resolve() / OWN_FOLDER, "change of", listener.progress):
+    with contextlib.ExitStack() as held:
+        with contextlib.suppress(OSError):  # The lock file is in the cache, which `lock` can do without.
+            held.enter_context(
+                staging.one_at_a_time(root.resolve() / OWN_FOLDER, "change of", listener.progress)
+            )
         history = History(root)
         for number, entry in history.entries().items():
             if entry.is_pending:

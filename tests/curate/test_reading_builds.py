@@ -21,6 +21,7 @@ def read(project):
     return builds
 
 
+@pytest.mark.slow
 def test_torch(index, read):
     files = {
         "torch/version.py": "import sys; sys.exit(1)\ncuda: 'str | None' = '13.0'\n",
@@ -46,6 +47,7 @@ def test_torch(index, read):
     assert not index.asked(".whl")
 
 
+@pytest.mark.slow
 def test_xformers_is_believed_over_its_metadata(index, read):
     record = {
         "version": {"cuda": 1201, "torch": "2.5.1+cu121"},
@@ -60,6 +62,7 @@ def test_xformers_is_believed_over_its_metadata(index, read):
     assert build.architectures == ("sm_75", "sm_80", "sm_90a", "compute_80")
 
 
+@pytest.mark.slow
 def test_a_bitsandbytes_for_any_platform_serves_only_linux(index, read):
     files = {
         "bitsandbytes/libbitsandbytes_cuda118.so": fatbin((2, 75), (1, 75)),
