@@ -1,5 +1,6 @@
 """Against the real PyPI, or the mirror that uv is set to use. Only the LoRA test downloads large wheels."""
 
+import os
 import shutil
 import subprocess
 import sys
@@ -94,6 +95,7 @@ def test_sd_scripts(live):
         SHARED / "trainers" / "sd-scripts", live.root, dirs_exist_ok=True, copy_function=shutil.copyfile
     )
     live.root.chmod(0o755)
+    live.environment["PIP_CONFIG_FILE"] = os.devnull  # An extra index there would earn a warning.
     result = live.lock(*A100)
     assert {"torch", "torchvision", "bitsandbytes", "schedulefree", "library"} <= set(result.packages)
     assert (result.json["findings"], result.json["locks"][0]["flavour"]) == ([], "cu128")
@@ -205,7 +207,7 @@ def test_the_built_wheel_works_outside_the_checkout(live, tmp_path):
     )
     (wheel,) = (tmp_path / "dist").glob("*.whl")
     zipfile.ZipFile(wheel).extractall(tmp_path / "site")
-    assert (tmp_path / "site" / "lora_env" / "data" / "parsed" / "catalog.json").is_file()
+    assert (tmp_path / "site" / "lora_env" / "data" / "matrices" / "catalog.toml").is_file()
     code = "import sys, lora_env.cli.main as m; assert 'src' not in m.__file__; sys.exit(m.main())"
     done = subprocess.run(
         [
