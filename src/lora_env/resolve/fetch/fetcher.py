@@ -21,7 +21,7 @@ from lora_env.resolve.fetch.workers import Workers
 from lora_env.resolve.stacks.refusals import StackIndexError
 from lora_env.values import replace
 
-_THREADS = 32
+_THREADS = 16
 """More threads would be little quicker, and a name server may drop a larger burst of look-ups."""
 
 
