@@ -4,9 +4,7 @@ from __future__ import annotations
 
 import re
 
-from lora_env.credentials import redacted, without_login
-
-without_credentials = without_login
+from lora_env.credentials import redacted
 
 
 def last_lines(output: str) -> list[str]:
@@ -28,9 +26,9 @@ def size_in_words(size: int) -> str:
     return f"{size / 10**6:.0f} MB" if size >= 10**6 else f"{size / 10**3:.0f} kB"
 
 
-def first_few(names: list[str]) -> str:
-    """Return up to five names, and the number of the others."""
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+def first_few(names: list[str], most: int = 5) -> str:
+    """Return up to `most` names, and the number of the others."""
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
 
 
 def counted(number: int, noun: str) -> str:

@@ -10,7 +10,7 @@ from lora_env.imports.links import BrokenLink
 from lora_env.imports.walk import MissingImport, Need, WalkResult
 from lora_env.matrix.catalog import Catalog
 from lora_env.target import Target
-from lora_env.text import counted
+from lora_env.text import counted, first_few
 from lora_env.values import replace
 
 _SEVERITIES: dict[Need, Severity] = {Need.NEEDED: "error", Need.GUESSED: "note", Need.OPTIONAL: "warning"}
@@ -68,7 +68,7 @@ def findings_of(walk: WalkResult, target: Target, catalog: Catalog) -> Iterator[
             pairs.add(pair)
             yield finding_for(fault, target, catalog)
     if walk.skipped:
-        files = _some_of(sorted({module.path for module in walk.skipped}))
+        files = first_few(sorted({module.path for module in walk.skipped}), _MOST_NAMED)
         names = tuple(sorted({module.distribution.name for module in walk.skipped} - {""}))
         message = f"the imports of {files} were skipped, since the code is too large or could not be parsed"
         yield Finding(finding_ids.IMPORTS_UNREAD, "note", names, message)
@@ -79,10 +79,6 @@ def evidence_of(walk: WalkResult, unread: Mapping[str, str]) -> str:
     modules, packages = counted(walk.modules_read, "module"), counted(len(walk.packages_read), "package")
     text = f"{modules} of {packages} were read, and none was run"
     for reason in sorted(set(unread.values())):
-        text += f"; not read: {_some_of([name for name in unread if unread[name] == reason])} ({reason})"
+        names = first_few([name for name in unread if unread[name] == reason], _MOST_NAMED)
+        text += f"; not read: {names} ({reason})"
     return text
-
-
-def _some_of(names: list[str]) -> str:
-    more = f" and {len(names) - _MOST_NAMED} more" if len(names) > _MOST_NAMED else ""
-    return ", ".join(names[:_MOST_NAMED]) + more

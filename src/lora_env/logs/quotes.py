@@ -7,9 +7,9 @@ from __future__ import annotations
 
 import re
 
+from lora_env.credentials import without_login
 from lora_env.logs.ending import Failure
 from lora_env.logs.matches import Hit
-from lora_env.text import without_credentials
 
 _LONGEST_QUOTE = 200
 _SECRET = re.compile(
@@ -61,5 +61,5 @@ def quote(text: str, at: Hit | Failure | None) -> str:
     known = at.end if isinstance(at, Hit) else start + 1
     if at.raised:
         text = text[: max(known, _end_of_word(text, at.raised.end))]
-    words = _SECRET.sub("***", without_credentials(text[start : _end_of_error(text, start, known)])).strip()
+    words = _SECRET.sub("***", without_login(text[start : _end_of_error(text, start, known)])).strip()
     return words if len(words) <= _LONGEST_QUOTE else f"{words[:_LONGEST_QUOTE].rsplit(' ', 1)[0]} ..."

@@ -10,6 +10,7 @@ from functools import cached_property
 from packaging.version import Version
 
 from lora_env import finding_ids
+from lora_env.credentials import without_login
 from lora_env.finding_ids import FindingId
 from lora_env.findings import Finding
 from lora_env.imports.search_path import SearchPath
@@ -20,7 +21,6 @@ from lora_env.logs.explain import explain
 from lora_env.logs.places import place_of_a_sync
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.signatures import NONE, UNKNOWN, Signature, load_signatures
-from lora_env.text import without_credentials
 from lora_env.values import Struct
 
 _LONGEST_ERROR = 300
@@ -168,5 +168,5 @@ def _refused_keyword(blame: Blame, log: str) -> str:
 
 
 def _shortened(error: str) -> str:
-    text = " ".join(without_credentials(error).split()).removesuffix(":")
+    text = " ".join(without_login(error).split()).removesuffix(":")
     return text if len(text) <= _LONGEST_ERROR else f"{text[:_LONGEST_ERROR].rsplit(' ', 1)[0]} ..."
