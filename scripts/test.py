@@ -7,13 +7,12 @@ python scripts/test.py tests/resolve -k zluda  only some tests
 """
 
 import os
-import subprocess
 import sys
 
-from _bootstrap import CHECKOUT, python_with
+from _bootstrap import CHECKOUT, hand_over, python_with
 
 if __name__ == "__main__":
     # One worker more than cores, since some tests mostly wait for a timeout or a retry.
     workers = ("-n", str(min(os.cpu_count() or 1, 15) + 1), "--dist", "worksteal")
     command = [python_with(".venv-dev", "[dev]"), "-m", "pytest", *workers, *sys.argv[1:]]
-    sys.exit(subprocess.call(command, cwd=CHECKOUT))
+    hand_over(command, CHECKOUT)
