@@ -11,7 +11,7 @@ def main() -> int:
     arguments = sys.argv[1:]
     if arguments[:1] == ["sync"] and sys.stdout and (output := cached_output(arguments)) is not None:
         encoding = sys.stdout.encoding
-        with contextlib.suppress(BrokenPipeError):
+        with contextlib.suppress(OSError):  # The reader of a pipe may have gone.
             print(output.encode(encoding, "backslashreplace").decode(encoding), end="", flush=True)
         return 0
 

@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 
 from lora_env import finding_ids
 from lora_env.errors import UsageError
+from lora_env.windows_files import delete_file, patiently
 
 _BOMS = (
     (codecs.BOM_UTF32_LE, "utf-32"),
@@ -70,13 +71,13 @@ def write_atomically(path: Path, data: bytes | list[bytes], *, is_new: bool = Fa
         with temporary.open("wb") as file:
             file.writelines([data] if isinstance(data, bytes) else data)
         if not (is_new and _try_hard_link(temporary, path)):
-            temporary.replace(path)
+            patiently(temporary.replace, path)
             return
     except BaseException:
         with contextlib.suppress(OSError):
             temporary.unlink()
         raise
-    temporary.unlink(missing_ok=True)
+    delete_file(temporary)
 
 
 def _try_hard_link(source: Path, path: Path) -> bool:

@@ -183,8 +183,15 @@ FILES_MOVED = _register(
 TOOL_MISSING = _register(
     "tool-missing", "git, a compiler or something else that a build needs was not found."
 )
+RUNTIME_MISSING = _register("runtime-missing", "Microsoft's Visual C++ runtime is missing or too old.")
 RESTART_NEEDED = _register(
     "restart-needed", "A running program still uses the old packages, and should be restarted."
+)
+OLD_SETUP_SCRIPT = _register(
+    "old-setup-script", "The trainer's copy of the setup script could delete the packages that you added."
+)
+VENV_IN_USE = _register(
+    "venv-in-use", "A program is running from the venv, so Windows does not let it be replaced."
 )
 MOVED_IN_STEP = _register(
     "moved-in-step", "A preinstalled package gets another version, so that it keeps working with the lock."

@@ -38,6 +38,10 @@ class Finding:
         }
 
 
+class MachineFault(Finding):
+    """A finding about a library outside the environment, which no change of packages mends."""
+
+
 def errors_in(findings: Iterable[Finding]) -> list[Finding]:
     """Return the findings that are errors, leaving out warnings and notes."""
     return [finding for finding in findings if finding.severity == "error"]

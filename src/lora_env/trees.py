@@ -11,9 +11,11 @@ import re
 import shutil
 import stat
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
+
+from lora_env.windows_files import patiently, usual_form, without_length_limit
 
 _JUNCTION_TAG = 0xA0000003
 
@@ -31,6 +33,13 @@ def is_link(path: Path | os.DirEntry[str]) -> bool:
 def is_folder(path: Path | os.DirEntry[str]) -> bool:
     """Return whether the path is a folder itself, and not a link to one."""
     return path.is_dir() and not is_link(path)
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """Yield the files in a folder and its subfolders, however long their paths, and pass through no link."""
+    for parent, folders, names in os.walk(start := without_length_limit(folder)):
+        folders[:] = [name for name in folders if not is_link(Path(parent, name))]
+        yield from (folder / Path(parent, name).relative_to(start) for name in names)
 
 
 def first_link(path: Path, below: Path) -> Path | None:
@@ -63,7 +72,7 @@ def mounts_in(folder: Path) -> list[Path]:
 def remove_tree(path: Path) -> None:
     """Delete as much of a folder as possible, unless something is mounted in it.
 
-    On Windows, a file in use stays until the next sync.
+    On Windows, a file in use stays.
     """
 
     def retry_read_only(retry: Callable[[str], object], name: str, _: object) -> None:
@@ -76,7 +85,7 @@ def remove_tree(path: Path) -> None:
                 retry(name)
 
     if is_folder(path) and not mounts_in(path):
-        shutil.rmtree(path, onerror=retry_read_only)
+        shutil.rmtree(without_length_limit(path), onerror=retry_read_only)
 
 
 def make_folder_like(source: Path, destination: Path) -> None:
@@ -95,7 +104,7 @@ def link_or_copy(source: str | Path, destination: str | Path) -> None:
     except FileExistsError:
         raise
     except OSError:
-        shutil.copy2(source, destination)
+        patiently(shutil.copy2, source, destination)
 
 
 def copy_link(source: Path, destination: Path, target: Path | None = None) -> None:
@@ -106,7 +115,7 @@ def copy_link(source: Path, destination: Path, target: Path | None = None) -> No
     if sys.platform == "win32" and not source.is_symlink():
         import _winapi  # Only Windows has this module.
 
-        _winapi.CreateJunction(str(target or source.readlink()).removeprefix("\\\\?\\"), str(destination))
+        _winapi.CreateJunction(usual_form(target or source.readlink()), str(destination))
     else:
         destination.symlink_to(target or source.readlink(), source.is_dir())
 
@@ -135,7 +144,7 @@ def move_into(folder: Path, source: Path) -> None:
     if not (is_folder(source) and is_folder(destination)):
         destination = free_path(folder, Path(source.name))
         try:
-            source.rename(destination)
+            patiently(source.rename, destination)
             return
         except OSError as error:
             if error.errno != errno.EXDEV or not is_folder(source):

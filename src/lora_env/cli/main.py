@@ -27,6 +27,8 @@ _KEYS_ON_FAILURE: dict[str, dict[str, object]] = {"lock": {"locks": []}, "explai
 def main(argv: list[str] | None = None) -> int:
     """Run the command that the arguments name, and return its exit code."""
     argv = sys.argv[1:] if argv is None else argv
+    # A program without a console, such as one that pythonw runs, has neither stream.
+    sys.stdout, sys.stderr = (stream or io.StringIO() for stream in (sys.stdout, sys.stderr))
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="backslashreplace")

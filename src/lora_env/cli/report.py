@@ -5,6 +5,7 @@ Every line passes through `Report`, which takes credentials and control characte
 
 from __future__ import annotations
 
+import errno
 import json
 import os
 import sys
@@ -94,7 +95,12 @@ class ReportingListener(Listener):
 
 def _print(text: str, stream: TextIO, label: str = "") -> None:
     # The line end is part of the same write, so that the lines of several threads do not mix.
-    print(f"{label}{printable(redacted(text))}\n", end="", file=stream, flush=True)
+    try:
+        print(f"{label}{printable(redacted(text))}\n", end="", file=stream, flush=True)
+    except OSError as error:
+        if os.name == "nt" and error.errno == errno.EINVAL:  # This is how Windows reports a closed pipe.
+            raise BrokenPipeError from None
+        raise
 
 
 def _label(severity: str, stream: TextIO) -> str:

@@ -14,6 +14,7 @@ from lora_env.environment.venvs import Installed
 from lora_env.files import cache_dir
 from lora_env.index.cache import Cache
 from lora_env.trees import is_link
+from lora_env.windows_files import usual_form
 
 ORIGINALS = "originals-1"
 """These entries of the cache hold single files as they are in their wheels. The head of each is its hash."""
@@ -25,7 +26,7 @@ UNPACKING_NS = 3600 * 10**9
 
 def path_key(path: str | Path) -> str:
     """Return a form of the path in which two spellings of it are equal."""
-    return os.path.normcase(os.path.normpath(path))
+    return os.path.normcase(os.path.normpath(usual_form(path)))
 
 
 def has_hash(path: str | Path, recorded: str) -> bool:

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from lora_env import finding_ids
 from lora_env.environment.environments import Environment
-from lora_env.findings import Finding
+from lora_env.findings import Finding, MachineFault
 from lora_env.machine.host import host_os
 from lora_env.matrix.catalog import Catalog
 from lora_env.target import numbers
@@ -40,13 +40,6 @@ def system_has(library: str, os_name: str) -> bool:
     return on_path or f"/{library}\0".encode() in _loader_cache()
 
 
-class ShadowedLibrary(Finding):
-    """A finding that a library on LD_LIBRARY_PATH hides the environment's own.
-
-    It has its own type because the fault lies outside the environment, where no change of packages mends it.
-    """
-
-
 def shadowing(environment: Environment, catalog: Catalog, os_name: str) -> Iterator[Finding]:
     """Yield a finding for each package whose CUDA library is hidden by a copy on LD_LIBRARY_PATH.
 
@@ -68,7 +61,7 @@ def shadowing(environment: Environment, catalog: Catalog, os_name: str) -> Itera
                 version and name.startswith("nvidia-") and numbers(version[1]) < package.version.release[:2]
             )
             version_note = f" ({version[1]})" if version else ""
-            yield ShadowedLibrary(
+            yield MachineFault(
                 finding_ids.CUDA_MISMATCH,
                 "error" if older else "warning",
                 (name,),

@@ -7,6 +7,7 @@ import contextlib
 import csv
 import hashlib
 import json
+import locale
 import os
 import posixpath
 import re
@@ -174,6 +175,11 @@ def installed_in(site_packages: Path) -> Iterator[Installed]:
                 yield Installed(canonicalize_name(parts[1]), Version(parts[2]), info)
 
 
+def listed_folder(lines: bytes) -> str:
+    """Return the folder in the first line of an `.egg-link` or a `.pth` file, as Python reads it."""
+    return lines.partition(b"\n")[0].strip().decode(locale.getpreferredencoding(False), "surrogateescape")
+
+
 def _linked_in(site_packages: Path) -> Iterator[Installed]:
     """Yield the `.egg-link` installs that `setup.py develop` or an old `pip install -e` left.
 
@@ -182,7 +188,7 @@ def _linked_in(site_packages: Path) -> Iterator[Installed]:
     for link in sorted(site_packages.glob("*.egg-link")):
         name, version, metadata = canonicalize_name(link.stem), Version("0"), None
         with contextlib.suppress(OSError, ValueError):
-            project = site_packages / os.fsdecode(link.read_bytes().partition(b"\n")[0].strip())
+            project = site_packages / listed_folder(link.read_bytes())
             for path in project.glob("*.egg-info/PKG-INFO"):
                 fields = _parse_metadata(headers_of(_first_text(path)))
                 # A project that was renamed leaves an `.egg-info` of its old name beside the new one.

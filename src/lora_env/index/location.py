@@ -11,6 +11,7 @@ from urllib.parse import urlsplit
 from lora_env import finding_ids, uv, uv_settings
 from lora_env.credentials import redacted, with_scheme_forgotten
 from lora_env.errors import OutsideError, UsageError
+from lora_env.files import decode
 from lora_env.findings import Finding
 from lora_env.matrix.flavours import flavour_of_index
 
@@ -54,8 +55,8 @@ def _pip_setting(name: str) -> Iterator[tuple[Path, str]]:
     for path in _pip_config_files():
         settings = configparser.RawConfigParser()
         try:
-            settings.read(path, encoding="utf-8-sig")
-        except (configparser.Error, UnicodeDecodeError):
+            settings.read_string(decode(path.read_bytes()))
+        except (OSError, configparser.Error):
             continue
         for section in ("global", "install"):
             for key in (name.replace("-", "_"), name):
@@ -65,8 +66,16 @@ def _pip_setting(name: str) -> Iterator[tuple[Path, str]]:
 
 def _pip_index_url() -> str | None:
     """Return the index that pip is set up to use, or None if pip has no such setting."""
-    urls = [url for _, url in _pip_setting("index-url")]
-    return os.environ.get("PIP_INDEX_URL") or (urls[-1] if urls else None)
+    if url := os.environ.get("PIP_INDEX_URL"):
+        return url
+    for path, url in reversed(list(_pip_setting("index-url"))):
+        if "\N{REPLACEMENT CHARACTER}" in url:
+            raise UsageError(
+                f"the index-url in {path} has a letter that is not saved as UTF-8",
+                "Save that file as UTF-8, or pass --index-url.",
+            )
+        return url
+    return None
 
 
 def _uv_index_url() -> str:
@@ -74,7 +83,7 @@ def _uv_index_url() -> str:
     import tempfile  # Not needed when the index is named.
 
     # uv runs in an empty folder, so that the [tool.uv] table of the project being locked has no say.
-    with tempfile.TemporaryDirectory() as folder:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         arguments = ("pip", "compile", "-", "--emit-index-url", "--offline", "--no-header")
         result = uv.capture(*arguments, "--python", sys.executable, cwd=Path(folder))
     for line in result.stdout.splitlines():

@@ -18,6 +18,7 @@ from lora_env.files import cache_dir
 from lora_env.findings import Finding
 from lora_env.index.http import Http
 from lora_env.matrix.load import MATRIX_PARTS
+from lora_env.windows_files import patiently
 
 if TYPE_CHECKING:
     import httpx
@@ -114,13 +115,16 @@ def _unpack_into_cache(data: bytes, url: str, folder: Path, sha256: str) -> None
     from filelock import FileLock  # Slow to import, and a cached matrix does not need it.
 
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    with (
+        FileLock(folder.with_suffix(".lock")),
+        tempfile.TemporaryDirectory(dir=folder.parent, ignore_cleanup_errors=True) as scratch,
+    ):
         if not _is_intact(folder, sha256):
             unpacked = Path(scratch) / "matrix"
             unpack(data, url, unpacked)
             (unpacked / CHECKSUM_FILE).write_bytes(_checksum(unpacked, sha256).encode())
             shutil.rmtree(folder, ignore_errors=True)
-            unpacked.rename(folder)
+            patiently(unpacked.rename, folder)
 
 
 def unpack(data: bytes, name: str, folder: Path) -> None:

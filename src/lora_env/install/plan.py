@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,6 +14,7 @@ from lora_env.project.local import folder_digest, source_digest
 from lora_env.values import Struct
 
 PIP = "pip"
+_OURSELVES = "lora-env"
 
 
 class Plan(Struct, frozen=True):
@@ -32,6 +34,11 @@ class Plan(Struct, frozen=True):
         built = [package for package in self.install if package.builds_with_torch]
         names = {package.name for package in built}
         return sorted(built, key=lambda package: -len(names.intersection(package.needed_by)))
+
+    @property
+    def changed_names(self) -> set[str]:
+        """Return the names of the packages that are installed, replaced or removed."""
+        return {package.name for package in self.install} | {package.name for package in self.remove}
 
     @property
     def is_empty(self) -> bool:
@@ -71,17 +78,17 @@ def make_plan(lock: Lock, venv: Venv, root: Path, *, exact: bool, reinstall: boo
 
     A locked package is installed unless the last sync put the same build there and its files are still in
     place. An unlocked package is removed if a sync installed it, and kept if the user added it, except with
-    `exact`.
+    `exact`. Even then lora-env stays in the venv from which it is running, if it can.
     """
     fresh = not venv.runs(lock.target.python)
     installed, recorded = venv.installed(), venv.state().packages
     locked = {package.name: package for package in lock.packages}
     unlocked = {name: dist for name, dist in installed.items() if name not in locked and name != PIP}
-    kept = (
-        set()
-        if exact
-        else _with_dependencies({name for name in unlocked if name not in recorded}, unlocked, lock)
-    )
+    added = set() if exact else {name for name in unlocked if name not in recorded}
+    ours = unlocked.get(_OURSELVES) if Path(sys.prefix).resolve() == venv.path.resolve() else None
+    if ours and (ours.is_from_an_index or not fresh):
+        added.add(_OURSELVES)
+    kept = _with_dependencies(added, unlocked, lock)
     remove = [dist for name, dist in unlocked.items() if name not in kept]
 
     if fresh and (not_reinstallable := sorted(name for name in kept if not unlocked[name].is_from_an_index)):

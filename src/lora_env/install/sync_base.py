@@ -7,9 +7,11 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from pathlib import Path
 
+from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.system_parts import missing_system_parts
 from lora_env.environment.venvs import Installed, State, Venv
+from lora_env.environment.visual_cpp import runtime_fault
 from lora_env.errors import Refusal
 from lora_env.findings import Finding, errors_in
 from lora_env.index.sources import Sources
@@ -28,7 +30,7 @@ from lora_env.install.source_builds.preflight import build_obstacles
 from lora_env.install.source_builds.torch_extensions import build_extension
 from lora_env.lockfile.model import LockedPackage
 from lora_env.matrix.stacks import PYPI
-from lora_env.values import Struct
+from lora_env.values import Struct, replace
 
 
 class SyncResult(Struct):
@@ -107,6 +109,9 @@ class SyncBase(Struct, frozen=True, kw_only=True):
             return Path(found) if found else None
 
         warnings = list(missing_system_parts(self.lock_match.judge.matrix, versions, target, python))
+        if target.os == "windows" and versions:
+            fault = runtime_fault(self.lock_match.judge.matrix.catalog.visual_cpp, versions, python())
+            warnings += [replace(fault, severity="warning")] if fault else []
         for warning in warnings:
             self.announce(f"{warning.message}. {warning.fix}")
         return warnings
@@ -164,7 +169,9 @@ class SyncBase(Struct, frozen=True, kw_only=True):
             announce=self.announce,
         )
         result.proof = prover.run()
-        result.findings += result.proof.findings
+        # The proof shows whether the runtime is there by now.
+        earlier = [finding for finding in result.findings if finding.id != finding_ids.RUNTIME_MISSING]
+        result.findings = [*earlier, *result.proof.findings]
         return result.proof.passed
 
     def is_proven(self, state: State, environment: Environment) -> bool:

@@ -12,7 +12,7 @@ from lora_env.environment.venvs import Venv
 from lora_env.files import relative_to
 from lora_env.findings import Finding, errors_in
 from lora_env.install.added_by_hand import findings_about_added
-from lora_env.install.destination import protection, staging, swapping, user_files
+from lora_env.install.destination import in_use, protection, staging, swapping, user_files
 from lora_env.install.destination.pythons import bundled_pip, create_venv
 from lora_env.install.destination.startup import write_hook
 from lora_env.install.gpu.setup import GpuSetup
@@ -60,7 +60,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         with staging.only_sync_of(self.venv, self.announce):
             result, setup = self.preview()
             was_protected = protection.is_protected(self.venv.site_packages)
-            lasting_findings = list(result.findings)
+            lasting_findings = [f for f in result.findings if f.id != finding_ids.RUNTIME_MISSING]
             test_imports = self.import_test and setup.can_import
             if result.changed or (
                 test_imports and not self.is_proven(self.venv.state(), Environment.at(self.venv.path))
@@ -71,7 +71,7 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
                     else:
                         self._test_and_save_state(self.venv, result, Path(scratch), test_imports)
             result.findings += self.set_protection(self.venv.site_packages, self.venv, was_protected)
-            if not errors_in(result.findings):
+            if not (errors_in(result.findings) or swapping.has_leftovers(self.venv)):
                 settled(lasting_findings)
         return result
 
@@ -81,19 +81,19 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         A venv that fails the proof is swapped in only if there is no working venv to lose.
         """
         plan, lock = result.plan, self.lock_match.lock
-        self.before_change(plan)
-        self.announce_addresses(plan)
         with staging.staged(self.venv) as stage, self.open_installer(stage.python, scratch) as installer:
+            self.before_change(plan)
+            for warning in in_use.restart_warnings(self.venv):
+                self.announce(f"{warning.message}. {warning.fix}")
+            self.announce_addresses(plan)
             if plan.fresh:
                 create_venv(stage, lock.target.python, self.root.name, scratch, offline=installer.pip.offline)
             else:
-                user_files.clone(self.venv, stage)
+                user_files.clone(self.venv, stage, without=plan.changed_names)
                 write_hook(stage, {})  # The old hook must not run in the builds below.
             remove_tree(stage.zluda)
             if lock.zluda:
                 result.findings += self._install_zluda(lock.zluda, stage, installer)
-            if not plan.fresh:
-                self._uninstall_outgoing(stage, plan, installer)
             self._install_packages(plan, installer)
             user_files.carry_over(self.venv, stage)
             self._unlink_projects(stage, plan)
@@ -101,12 +101,8 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
             may_not_fail = self.must_start or self.venv.runs(self.venv.python_version)
             if not self._test_and_save_state(stage, result, scratch, test_imports) and may_not_fail:
                 raise Unproven(result, self.venv.path)
-            process_ids = staging.processes_using(self.venv)
+            result.findings += in_use.restart_warnings(self.venv)
             result.findings += swapping.swap(self.venv, stage)
-        if process_ids:
-            listed = ", ".join(map(str, process_ids))
-            message = f"process {listed} runs from the venv, and may now mix old and new code"
-            result.findings.append(Finding(finding_ids.RESTART_NEEDED, "warning", (), message, "Restart it."))
 
     def _install_zluda(self, locked: LockedZluda, stage: Venv, installer: Installer) -> list[Finding]:
         """Unpack the locked ZLUDA release into the stage, and return any warning about its hash."""
@@ -119,20 +115,6 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
         archive, findings = zluda_release.fetch(facts, locked, installer.locator.sources, local_copy)
         zluda_release.unpack(facts, archive, stage)
         return findings
-
-    def _uninstall_outgoing(self, stage: Venv, plan: Plan, installer: Installer) -> None:
-        """Uninstall every package that the plan removes or replaces.
-
-        This comes before any install, since a later removal could delete a file that a new package shares.
-        """
-        incoming = {package.name for package in plan.install}
-        replaced = [
-            package
-            for name, package in stage.installed().items()
-            if name in incoming and package.record_signature
-        ]
-        if outgoing := [package for package in (*plan.remove, *replaced) if not package.is_linked]:
-            installer.uninstall(outgoing)
 
     def _install_packages(self, plan: Plan, installer: Installer) -> None:
         """Install pip, the locked packages, the extensions of torch and what the user added, in turn."""
@@ -153,9 +135,8 @@ class VenvSync(SyncBase, frozen=True, kw_only=True):
 
     def _unlink_projects(self, stage: Venv, plan: Plan) -> None:
         """Remove from the stage the `setup.py develop` links of the packages that the plan changes."""
-        names = {package.name for package in plan.install} | {package.name for package in plan.remove}
         for package in self.venv.installed().values():
-            if package.is_linked and package.name in names:
+            if package.is_linked and package.name in plan.changed_names:
                 user_files.unlink_project(stage.site_packages, package)
 
     def _test_and_save_state(self, venv: Venv, result: SyncResult, scratch: Path, test_imports: bool) -> bool:

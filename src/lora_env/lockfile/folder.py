@@ -13,6 +13,7 @@ from lora_env.lockfile.format import dumps, read_lock
 from lora_env.lockfile.model import Lock
 from lora_env.target import BACKENDS, OSES, Target
 from lora_env.values import replace
+from lora_env.windows_files import delete_file
 
 DEFAULT_FOLDER = "lockfiles"
 _LOCK_NAME = rf"({'|'.join(OSES)})-\w+-({'|'.join(BACKENDS)})-.*\.toml"
@@ -108,7 +109,7 @@ class LockFolder:
                 self._taken |= {path, *self.locks}
                 return self.save(lock)
         if previous and previous != path:
-            previous.unlink(missing_ok=True)
+            delete_file(previous)
             del self.locks[previous]
             self._taken.discard(previous)
         self._taken.add(path)

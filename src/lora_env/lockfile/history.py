@@ -7,7 +7,6 @@ is also the journal from which a killed command is cleaned up.
 from __future__ import annotations
 
 import contextlib
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -15,7 +14,9 @@ import msgspec
 
 from lora_env.files import write_atomically
 from lora_env.own_folder import HISTORY, is_inside, make_own_folder
+from lora_env.trees import remove_tree
 from lora_env.values import Struct, field
+from lora_env.windows_files import delete_file
 
 MOST_ENTRIES = 10
 _ENTRY_FILE = "change.json"
@@ -108,8 +109,8 @@ class History:
     def drop(self, number: int) -> None:
         """Delete an entry. Its file goes first, so that half an entry is never taken for a whole one."""
         if is_inside(folder := self._folder_of(number), self.root):
-            (folder / _ENTRY_FILE).unlink(missing_ok=True)
-            shutil.rmtree(folder, ignore_errors=True)
+            delete_file(folder / _ENTRY_FILE)
+            remove_tree(folder)
 
     def drop_oldest(self) -> None:
         """Delete the entries beyond the last few."""

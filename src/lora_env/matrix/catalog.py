@@ -15,11 +15,15 @@ from lora_env.finding_ids import FindingId
 from lora_env.matrix.flavours import Flavour, parse_flavour, specifier_of
 from lora_env.matrix.stacks import COLUMNS, dotted
 from lora_env.matrix.standard_library import StandardLibrary
+from lora_env.matrix.visual_cpp import VisualCpp
 from lora_env.tables import Table
 from lora_env.target import BACKENDS, OSES
 from lora_env.values import Struct, field
 
-_TABLES = ("packages", "backends", "drivers", "hip", "indexes", "libraries", "standard-library", "cxx11-abi")
+_TABLES = (
+    *("packages", "backends", "drivers", "hip", "indexes", "libraries"),
+    *("standard-library", "cxx11-abi", "visual-cpp"),
+)
 
 
 class Package(Struct, frozen=True, kw_only=True):
@@ -105,6 +109,7 @@ class Catalog:
         self.libraries: dict[str, tuple[str, ...]] = {}
         """Patterns for the file names of shared libraries, by kind: `torch`, `torch-gpu` or `runtime`."""
         self.standard_library = StandardLibrary()
+        self.visual_cpp = VisualCpp()
         self._cxx11_abi_from: SpecifierSet | None = None
         self._cxx11_abi_before: dict[str, bool] = {}
         for file in files:
@@ -151,6 +156,7 @@ class Catalog:
                 packages=row.texts("packages", required=True),
             )
         self.standard_library.read(file.table("standard-library"))
+        self.visual_cpp.read(file.table("visual-cpp"))
         abi = file.table("cxx11-abi").only("always", "before", "source")
         if "always" in abi:
             self._cxx11_abi_from = abi.parsed("always", specifier_of)

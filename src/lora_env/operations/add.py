@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from pathlib import Path
 
 from lora_env import finding_ids
+from lora_env.environment.venvs import Venv
 from lora_env.errors import Refusal, UsageError
 from lora_env.findings import Finding
 from lora_env.lockfile.graph import roots, with_dependencies
@@ -12,6 +14,7 @@ from lora_env.lockfile.model import Lock
 from lora_env.operations.list_change import ListChange, ListOutcome, ListRequest, change_list
 from lora_env.operations.steps.locked_lines import locked_name
 from lora_env.operations.sync import SyncListener
+from lora_env.own_folder import ADDITIONS, OWN_FOLDER
 from lora_env.project.editing import Addition
 from lora_env.project.lines import Line
 from lora_env.values import replace
@@ -34,11 +37,24 @@ def add(request: ListRequest, listener: SyncListener) -> ListOutcome:
         lines = [addition.line for addition in additions]
         outcome = change.lock(editors, added=[line.name or line.text for line in lines])
         findings = list(_not_locked(lines, outcome, change))
+        findings += () if request.project else _endangered(change.root)
         names = {locked_name(line, outcome.lock, change.root) for line in lines}
         outcome = change.sync(outcome, outcome.previous or _without(outcome.lock, names))
         return replace(outcome, findings=[*outcome.findings, *findings])
 
     return change_list("add", request, listener, run)
+
+
+def _endangered(root: Path) -> Iterator[Finding]:
+    """Warn if an earlier release's setup script has made a venv of the folder that holds the additions."""
+    folder = root / OWN_FOLDER
+    if Venv(folder).exists and not Venv(folder / "tool").exists:
+        message = (
+            f"an old lora-env-setup script empties {OWN_FOLDER} whenever it installs another lora-env, "
+            "and your additions are kept there"
+        )
+        fix = f"Keep a copy of {ADDITIONS}, and ask the trainer's maintainer to update the setup scripts."
+        yield Finding(finding_ids.OLD_SETUP_SCRIPT, "warning", (), message, fix)
 
 
 def _not_locked(lines: list[Line], outcome: ListOutcome, change: ListChange) -> Iterator[Finding]:

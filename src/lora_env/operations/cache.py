@@ -11,6 +11,7 @@ from lora_env.index.matrix_archives import CHECKSUM_FILE
 from lora_env.install.packages.wheels import DOWNLOAD_LIST
 from lora_env.trees import first_link, is_folder
 from lora_env.values import Struct
+from lora_env.windows_files import delete_file
 
 # ZLUDA's archives stay, because later downloads are checked against the hash of the first one.
 _OUR_KIND = re.compile(r"[a-z-]+-\d+|downloads|matrices")
@@ -38,7 +39,7 @@ def clean_cache(request: CleanRequest) -> CleanOutcome:
         for file in files:
             with suppress(FileNotFoundError):
                 removed_bytes += file.stat().st_size
-                file.unlink()
+                delete_file(file)
         for folder in sorted(
             {p for file in files for p in file.parents if p.is_relative_to(entry)}, reverse=True
         ):

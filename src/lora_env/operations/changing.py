@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import shutil
 import time
 from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
@@ -24,6 +23,8 @@ from lora_env.operations.listener import Listener
 from lora_env.own_folder import OWN_FOLDER, OWN_LOCKS, remove_if_unused
 from lora_env.repair.saved_packages import is_patched, save_package
 from lora_env.text import as_command
+from lora_env.trees import remove_tree
+from lora_env.windows_files import delete_file
 
 
 class Change:
@@ -174,7 +175,7 @@ def _settle(history: History, number: int, entry: Entry, installed_from: str, *,
     """End a pending entry. The new venv's taking its place is the last step, so a change counts from then."""
     if entry.venv and not _has_changed(history.root, entry.venv):
         entry.venv = None
-        shutil.rmtree(history.saved_packages(number), ignore_errors=True)
+        remove_tree(history.saved_packages(number))
     written = {
         name: file
         for name, file in entry.files.items()
@@ -262,7 +263,7 @@ def bytes_of(path: Path) -> bytes | None:
 def set_bytes(path: Path, data: bytes | None) -> None:
     """Write a file in one step and keep its permissions, or with None delete it."""
     if data is None:
-        path.unlink(missing_ok=True)
+        delete_file(path)
         return
     mode = path.stat().st_mode if path.exists() else None
     write_atomically(path, data)

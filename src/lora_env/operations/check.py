@@ -12,11 +12,10 @@ from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.ownership import Owners
 from lora_env.environment.probes.smoke_test import SmokeTest, Step
-from lora_env.environment.system_libraries import ShadowedLibrary
 from lora_env.environment.venvs import Venv
 from lora_env.errors import UsageError
 from lora_env.files import decode, read_text
-from lora_env.findings import Finding, errors_in
+from lora_env.findings import Finding, MachineFault, errors_in
 from lora_env.install.destination.staging import recover
 from lora_env.lockfile.format import read_lock
 from lora_env.matrix.judge import TORCH, Judge
@@ -118,7 +117,7 @@ def _may_be_repaired(verdict: Verdict, matrix: Matrix) -> bool:
     # No repair guesses the package of a missing module, installs another Python or changes a variable.
     beyond_repair = (finding_ids.MISSING_MODULE, finding_ids.PYTHON_UNSUPPORTED)
     if not any(
-        error.packages and error.id not in beyond_repair and not isinstance(error, ShadowedLibrary)
+        error.packages and error.id not in beyond_repair and not isinstance(error, MachineFault)
         for error in errors_in(verdict.findings)
     ):
         return False

@@ -18,6 +18,7 @@ from lora_env.operations.steps.advice import gfx_overrides
 from lora_env.operations.steps.origin import find_origin
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
 from lora_env.values import Struct
+from lora_env.windows_files import delete_file
 
 
 class ExportRequest(Struct, frozen=True, kw_only=True):
@@ -84,7 +85,7 @@ def _write(main_file: Path, texts: dict[Path, str]) -> None:
         if path in texts:
             write_atomically(path, texts[path].encode())
         elif _is_an_export(path):
-            path.unlink()
+            delete_file(path)
 
 
 def _packages_left_out(exporter: Export) -> Iterator[Finding]:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import errno
 import os
-import shutil
 import signal
 import subprocess
+import sys
 from pathlib import Path
 
 from lora_env.environment.venvs import Venv
 from lora_env.errors import UsageError
 from lora_env.install.destination.protection import constraints_file, is_protected
 from lora_env.install.destination.staging import recover
+from lora_env.programs import command_line, find_program, signed_exit_code
 from lora_env.project.settings import load_settings
 from lora_env.text import as_command
 from lora_env.values import Struct
@@ -49,17 +50,19 @@ def run_in_venv(request: RunRequest) -> int:
     if name.endswith(".py") and Path(name).is_file():
         name, arguments = str(venv.python), [name, *arguments]
     # The program is looked up here, because Windows would search this process's PATH and not the child's.
-    program = shutil.which(name, path=search_path)
+    program = find_program(name, search_path)
     if program is None:
         raise _why_not_found(name, venv, search_path)
 
     try:
-        if os.name != "nt":
+        if sys.platform != "win32":
             signal.signal(signal.SIGPIPE, signal.SIG_DFL)
             os.execve(program, [program, *arguments], variables)
         # Ctrl-C reaches the command too, which decides what to do about it.
         signal.signal(signal.SIGINT, lambda number, frame: None)
-        return subprocess.run([program, *arguments], env=variables, check=False).returncode
+        # Into a file or a pipe, Python would write the code page, and crash on a letter that it lacks.
+        variables.setdefault("PYTHONIOENCODING", "utf-8")
+        return signed_exit_code(subprocess.call(command_line(program, arguments), env=variables))
     except OSError as error:
         raise _why_not_started(Path(program), error) from None
 

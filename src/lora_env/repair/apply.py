@@ -8,15 +8,14 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from lora_env.environment.environments import Environment
-from lora_env.environment.venvs import Venv, installed_in
+from lora_env.environment.venvs import Venv
 from lora_env.errors import UsageError
 from lora_env.findings import Finding
 from lora_env.index.sources import Sources
-from lora_env.install.destination import in_place, protection, staging, swapping, user_files
+from lora_env.install.destination import in_place, in_use, protection, staging, swapping, user_files
 from lora_env.install.packages.installer import Installer
 from lora_env.install.packages.locator import PackageLocator
 from lora_env.install.packages.pip_commands import UvPip
-from lora_env.trees import remove_tree
 
 if TYPE_CHECKING:
     # The planner loads resolvelib, and a plain `check` imports this module for `restore`.
@@ -36,16 +35,6 @@ def restore(environment: Environment) -> None:
     """Undo an in-place repair that was killed. If a repair is still running, wait for it to finish."""
     with staging.only_sync_of(Venv(environment.root), lambda text: None):
         in_place.restore(environment.sites[0])
-
-
-def _remove_leftover_records(site: Path, names: set[str]) -> None:
-    """Delete any metadata folder of these packages that is still there after uninstalling them.
-
-    uv removes one folder for each package. A second folder would stay, and claim another version.
-    """
-    for package in installed_in(site):
-        if package.name in names:
-            remove_tree(package.info)
 
 
 def apply_repair(
@@ -81,14 +70,10 @@ def apply_repair(
             protection.follow_repair(environment.sites[0], None)
             return change.findings
         with staging.staged(venv) as stage:
-            user_files.clone(venv, stage)
-            target = Environment.at(stage.path)
-            if outgoing := [package for package in installed_in(target.sites[0]) if package.name in names]:
-                installer_for(target).uninstall(outgoing)
-                _remove_leftover_records(target.sites[0], names)
-            installer_for(target).install(repair.install)
+            user_files.clone(venv, stage, without=names)
+            installer_for(Environment.at(stage.path)).install(repair.install)
             user_files.carry_over(venv, stage)
             verify(Environment.at(stage.path), Path(scratch))
-            findings = swapping.swap(venv, stage)
+            findings = [*in_use.restart_warnings(venv), *swapping.swap(venv, stage)]
         protection.follow_repair(venv.site_packages, venv)
         return findings

@@ -96,7 +96,7 @@ class CompanionUpgrader(Struct):
             **{name: version for name, version in versions.items() if hold_others and name not in unpinned},
             **lock.builds,
         }
-        with tempfile.TemporaryDirectory() as scratch:
+        with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
             constraints_file = Path(scratch, "installed.txt")
             demands = (demand.requirement for demand in self.preinstalled.demands_of_the_lock())
             lines = [f"{name}=={public(version)}" for name, version in pins.items()]

@@ -9,9 +9,8 @@ from packaging.version import Version
 
 from lora_env.environment.environments import Environment
 from lora_env.environment.inventory import Inventory
-from lora_env.environment.system_libraries import ShadowedLibrary
 from lora_env.environment.unmet_bounds import unmet_bounds
-from lora_env.findings import Finding, errors_in
+from lora_env.findings import Finding, MachineFault, errors_in
 from lora_env.matrix.flavours import labelled
 from lora_env.matrix.judge import TORCH, Judge
 from lora_env.resolve.stacks.torch_candidate import TorchCandidate
@@ -48,11 +47,8 @@ class Diagnosis:
             name for error in errors if error in version_errors for name in error.packages
         ]
         self._with_bad_imports = with_bad_imports
-        # A library outside the environment that hides torch's own is not cured by any package.
         self._file_errors = [
-            error
-            for error in errors
-            if error not in version_errors and not isinstance(error, ShadowedLibrary)
+            error for error in errors if error not in version_errors and not isinstance(error, MachineFault)
         ]
         self.overwriters = {
             error.packages[1]

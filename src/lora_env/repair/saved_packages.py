@@ -7,18 +7,17 @@ restore it. They are kept as hard links, which takes no time and no further spac
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Callable, Collection
 from pathlib import Path
 
 from lora_env.environment.environments import Environment
 from lora_env.environment.ownership import Owners, file_list
-from lora_env.environment.venvs import STATE, Installed, State, Venv, installed_in
+from lora_env.environment.venvs import STATE, Installed, State, Venv
 from lora_env.findings import Finding
 from lora_env.install.destination import in_place, protection, staging, swapping, user_files
-from lora_env.install.packages.pip_commands import UvPip, uv_failure
 from lora_env.own_folder import is_inside
-from lora_env.trees import link_or_copy
+from lora_env.trees import files_under, link_or_copy
+from lora_env.windows_files import delete_file, without_length_limit
 
 
 def _files_of(package: Installed) -> set[Path]:
@@ -37,7 +36,8 @@ def save_package(package: Installed, root: Path, folder: Path) -> bool:
 
     Return False, and save nothing, if it lists no files or some of them lie behind a link.
     """
-    files = {file for file in _files_of(package) if file.is_relative_to(root) and file.is_file()}
+    files = {file for file in _files_of(package) if file.is_relative_to(root)}
+    files = {file for file in files if without_length_limit(file).is_file()}
     places = {file.parent for file in files}
     if not files or any(map(Path.is_symlink, files)) or not all(is_inside(place, root) for place in places):
         return False
@@ -47,17 +47,17 @@ def save_package(package: Installed, root: Path, folder: Path) -> bool:
 
 
 def _link(source: Path, destination: Path) -> None:
+    source, destination = without_length_limit(source), without_length_limit(destination)
     destination.parent.mkdir(parents=True, exist_ok=True)
-    destination.unlink(missing_ok=True)
+    delete_file(destination)
     link_or_copy(source, destination)
 
 
 def _link_saved(folder: Path, root: Path) -> None:
-    for parent, _, names in os.walk(folder):
-        for file in (Path(parent, name) for name in names):
-            destination = root / file.relative_to(folder)
-            if not file.is_symlink() and is_inside(destination.parent, root):
-                _link(file, destination)
+    for file in files_under(folder):
+        destination = root / file.relative_to(folder)
+        if not file.is_symlink() and is_inside(destination.parent, root):
+            _link(file, destination)
 
 
 def put_back(
@@ -79,20 +79,14 @@ def put_back(
                 change.replace(names, prefix)
             protection.follow_repair(site, None)
             return change.findings
-        with (
-            staging.staged(venv) as stage,
-            tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch,
-        ):
-            user_files.clone(venv, stage)
-            outgoing = sorted({p.name for p in installed_in(stage.site_packages) if p.name in names})
-            if outgoing and not UvPip(stage.python, Path(scratch), True).run("uninstall", "--", *outgoing):
-                raise uv_failure("remove packages")
+        with staging.staged(venv) as stage:
+            user_files.clone(venv, stage, without=names)
             _link_saved(folder, stage.path)
             user_files.carry_over(venv, stage)
             if state:
                 stage.save_state(state)
             else:
-                (stage.path / STATE).unlink(missing_ok=True)
+                delete_file(stage.path / STATE)
             findings = swapping.swap(venv, stage)
         protection.follow_repair(venv.site_packages, venv)
         return findings

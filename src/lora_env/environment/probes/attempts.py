@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from lora_env.environment.probes.child import run_child
+from lora_env.programs import exit_code_in_words
 from lora_env.values import Struct
 
 TIMEOUT_SECONDS = 600
@@ -108,7 +109,7 @@ class Prober(Struct):
         elif ending.exit_code is None:
             results.append({"error": f"it did not finish in {self.seconds:g} seconds", "hung": True})
         else:
-            error = f"Python stopped with exit code {ending.exit_code}. {ending.last_line[:500]}"
+            error = f"Python stopped with {exit_code_in_words(ending.exit_code)}. {ending.last_line[:500]}"
             results.append({"error": error.strip()})
         return [
             msgspec.convert({**result, "attempt": attempt}, Outcome)

@@ -21,6 +21,7 @@ from lora_env.findings import Finding
 from lora_env.matrix.catalog import Catalog
 from lora_env.matrix.flavours import parse_flavour
 from lora_env.matrix.judge import TORCH, driver_below
+from lora_env.programs import exit_code_in_words
 from lora_env.target import Target
 from lora_env.values import Struct
 
@@ -183,7 +184,7 @@ class SmokeTest(Struct, frozen=True, kw_only=True):
         if code is None:
             how_it_ended = f"it did not finish in {self._limit:g} seconds"
         else:
-            how_it_ended = f"Python stopped with exit code {code}"
+            how_it_ended = f"Python stopped with {exit_code_in_words(code)}"
         return _outcome_in(output) or {"status": "failed", "detail": how_it_ended}
 
 

@@ -23,8 +23,9 @@ from lora_env.errors import UsageError
 from lora_env.files import write_atomically
 from lora_env.findings import Finding
 from lora_env.install.destination.kept import Kept
-from lora_env.trees import first_link, is_folder, is_link, mounts_in, remove_tree
+from lora_env.trees import files_under, first_link, is_folder, is_link, mounts_in, remove_tree
 from lora_env.values import Struct, field
+from lora_env.windows_files import delete_file, patiently, without_length_limit
 
 
 def _work_folder(site: Path) -> Path:
@@ -46,9 +47,10 @@ def sites_under(prefix: Path) -> set[Path]:
 
 def _move(source: Path, destination: Path) -> None:
     """Move a file so that the destination is never half written, even if it is on another disk."""
+    source, destination = without_length_limit(source), without_length_limit(destination)
     destination.parent.mkdir(parents=True, exist_ok=True)
     try:
-        source.replace(destination)
+        patiently(source.replace, destination)
     except OSError as error:
         if error.errno != errno.EXDEV:
             raise
@@ -56,6 +58,14 @@ def _move(source: Path, destination: Path) -> None:
         shutil.copy2(source, partial, follow_symlinks=False)
         partial.replace(destination)
         source.unlink()
+
+
+def _take_away(file: Path, site: Path) -> None:
+    """Delete a file. Windows cannot delete a library that a program has loaded, but can move it aside."""
+    try:
+        without_length_limit(file).unlink(missing_ok=True)
+    except PermissionError:
+        _move(file, _work_folder(site) / "held" / os.urandom(8).hex())
 
 
 def _link_in_site(path: Path, sites: Iterable[Path]) -> Path | None:
@@ -82,7 +92,7 @@ def _remove_empty_folders(files: Iterable[Path], site: Path) -> None:
 def _remove_byte_code(file: Path) -> None:
     if file.suffix == ".py" and is_folder(file.parent / "__pycache__"):
         for compiled in (file.parent / "__pycache__").glob(f"{file.stem}.*.pyc"):
-            compiled.unlink(missing_ok=True)
+            delete_file(compiled)
 
 
 def restore(site: Path) -> bool:
@@ -100,8 +110,8 @@ def restore(site: Path) -> bool:
             path for path, number in changed.items() if number is None and not _link_in_site(path, sites)
         ]
         for path in added:
-            if os.path.lexists(path) and not path.is_dir():
-                path.unlink()
+            if os.path.lexists(without_length_limit(path)) and not path.is_dir():
+                _take_away(path, site)
         _remove_empty_folders(added, site)
         backups = {path: work / "old" / str(number) for path, number in changed.items() if number is not None}
         backups = {path: backup for path, backup in backups.items() if os.path.lexists(backup)}
@@ -110,15 +120,12 @@ def restore(site: Path) -> bool:
         for path, backup in backups.items():
             if is_folder(path):  # A file has been saved in the folder that took a link's place.
                 Kept(site.parent).keep(path, Path(site.name, path.name))
+            elif os.name == "nt":
+                _take_away(path, site)
             _move(backup, path)
-        journal.unlink()
+        delete_file(journal)
     remove_tree(work)
     return was_interrupted
-
-
-def _files_under(folder: Path) -> Iterator[Path]:
-    for parent, _, names in os.walk(folder):
-        yield from (Path(parent, name) for name in names)
 
 
 class InPlaceChange(Struct):
@@ -127,6 +134,8 @@ class InPlaceChange(Struct):
     root: Path
     """Nothing outside this folder is removed, whatever a package's RECORD lists."""
     site: Path
+    first_backup: int = 0
+    """The backups are numbered from here, past any that an earlier change could not delete."""
     _journal: dict[str, int | None] = field(default_factory=dict)
     """This maps each changed path to the number of its backup file, or to None if the path is new."""
     _to_keep: dict[Path, bool] = field(default_factory=dict)
@@ -146,7 +155,7 @@ class InPlaceChange(Struct):
                 f"{package.name} {package.version} in {self.site} does not list its files",
                 "Remove it with the package manager that installed it, or use a venv.",
             )
-        return {file for file in (*listed, *_files_under(package.info)) if self.root in file.parents}
+        return {file for file in (*listed, *files_under(package.info)) if self.root in file.parents}
 
     def _new_files(self, prefix: Path) -> dict[Path, Path]:
         """Map each destination in the environment to the file that uv installed under `prefix`.
@@ -156,7 +165,7 @@ class InPlaceChange(Struct):
         """
         sites = sites_under(prefix)
         new_files = {}
-        for file in _files_under(prefix) if sites else ():
+        for file in files_under(prefix) if sites else ():
             base = next((site for site in sites if site in file.parents), min(sites))
             if file != prefix / ".lock":
                 new_files[Path(os.path.normpath(self.site / os.path.relpath(file, base)))] = file
@@ -243,8 +252,10 @@ class InPlaceChange(Struct):
         newly_changed = sorted(path for path in {*old_files, *new_files} if str(path) not in self._journal)
         links = set(filter(is_link, old_files))
         for path in newly_changed:
-            is_file = links.isdisjoint(path.parents) and (is_link(path) or path.is_file())
-            self._journal[str(path)] = len(self._journal) if is_file else None
+            is_file = links.isdisjoint(path.parents) and (
+                is_link(path) or without_length_limit(path).is_file()
+            )
+            self._journal[str(path)] = self.first_backup + len(self._journal) if is_file else None
         write_atomically(work / "journal.json", json.dumps(self._journal).encode())
         for path in newly_changed:
             if (number := self._journal[str(path)]) is not None:
@@ -253,7 +264,7 @@ class InPlaceChange(Struct):
             # This comes after the backups, since pip lists byte code among a package's own files.
             _remove_byte_code(path)
         for path in old_files.difference(newly_changed):
-            path.unlink(missing_ok=True)
+            _take_away(path, self.site)
         _remove_empty_folders(old_files, self.site)
         for path, source in new_files.items():
             _move(source, path)
@@ -264,13 +275,14 @@ def in_place(root: Path, site: Path) -> Iterator[InPlaceChange]:
     """Begin a change of the environment. Any exception inside the block undoes the whole change."""
     restore(site)
     work = _work_folder(site)
-    work.mkdir(parents=True)
-    change = InPlaceChange(root, site)
+    work.mkdir(parents=True, exist_ok=True)
+    taken = [int(path.name) for path in work.glob("old/*") if path.name.isdecimal()]
+    change = InPlaceChange(root, site, max(taken, default=-1) + 1)
     try:
         yield change
         change.keep_displaced()
     except BaseException:
         restore(site)
         raise
-    (work / "journal.json").unlink(missing_ok=True)
+    delete_file(work / "journal.json")
     remove_tree(work)

@@ -10,6 +10,7 @@ from lora_env.findings import Finding
 from lora_env.text import first_few
 from lora_env.trees import copy_link, free_path, is_link, link_or_copy
 from lora_env.values import Struct, field
+from lora_env.windows_files import patiently, usual_form
 
 KEPT_FOLDER = "lora-env-kept"
 
@@ -27,7 +28,7 @@ class Kept(Struct):
         path = free_path(self.parent, KEPT_FOLDER / name)
         shown = name.as_posix().rpartition("-packages/")[2]
         if is_link(source):
-            target = Path(os.path.normpath((self.parent / name).parent / source.readlink()))
+            target = Path(os.path.normpath(usual_form((self.parent / name).parent / source.readlink())))
             shown += f" (a link to {target})"
             try:
                 copy_link(source, path, target)  # A relative link would lead nowhere from its new place.
@@ -36,14 +37,14 @@ class Kept(Struct):
         elif source.is_file():
             link_or_copy(source, path)
         else:
-            source.rename(path)
+            patiently(source.rename, path)
         if path != self.parent / KEPT_FOLDER / name:
             shown += f" (as {path.relative_to(self.parent).as_posix()})"
         (self._edits if is_edit else self._displaced).append(shown)
 
     def findings(self) -> list[Finding]:
         """Return a warning about the displaced files and links, and one about the edits, if there are any."""
-        folder, findings = self.parent / KEPT_FOLDER, []
+        folder, findings = usual_form(self.parent / KEPT_FOLDER), []
         if self._displaced:
             message = f"set aside, since packages have changed in their place: {first_few(self._displaced)}"
             fix = f"They are in {folder}. Nothing that a link leads to was changed."

@@ -19,6 +19,7 @@ from lora_env.files import write_atomically
 from lora_env.findings import Finding
 from lora_env.matrix.catalog import Catalog
 from lora_env.trees import is_folder
+from lora_env.windows_files import delete_file
 
 _MODULE = "_lora_env_protect"
 _MARK = "# Written by `lora-env sync --protect`"
@@ -75,7 +76,7 @@ def follow_repair(site: Path, venv: Venv | None) -> None:
 def lift(site: Path, venv: Venv | None) -> None:
     """Take the protection away. The constraints file is only emptied, since an open shell may name it."""
     for suffix in (".pth", ".py"):
-        (site / f"{_MODULE}{suffix}").unlink(missing_ok=True)
+        delete_file(site / f"{_MODULE}{suffix}")
     _pin(site, venv, (), may_add_settings=False)
 
 
@@ -142,4 +143,4 @@ def _set_uv_settings(venv: Venv, pins: list[str]) -> None:
     if pins or others.strip():
         _write(path, line + others if pins else others)
     else:
-        path.unlink()
+        delete_file(path)

@@ -9,14 +9,12 @@ from __future__ import annotations
 import hashlib
 import os
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from pathlib import Path
 
-from lora_env import finding_ids
 from lora_env.environment.venvs import Venv
-from lora_env.errors import OutsideError
 from lora_env.files import cache_dir
-from lora_env.install.destination import swapping
+from lora_env.install.destination import in_use, swapping
 
 
 def recover(venv: Venv) -> None:
@@ -61,33 +59,17 @@ def only_sync_of(venv: Venv, announce: Callable[[str], None]) -> Iterator[None]:
 
 @contextmanager
 def staged(venv: Venv) -> Iterator[Venv]:
-    """Provide an empty folder for the next venv, and delete it afterwards unless `swap` has moved it."""
+    """Provide an empty folder for the next venv, and delete it afterwards unless `swap` has moved it.
+
+    A venv that Windows would not let go of is refused here, before anything is downloaded.
+    """
+    in_use.refuse_if_in_use(venv)
+    in_use.release_own_files(venv)  # The stage's hard links to them could not be deleted either.
     stage = Venv(swapping.stage_path(venv))
-    if stage.path.exists():
-        fix = "Close every program that runs from it, or delete it."
-        raise OutsideError(
-            f"{stage.path}, which an earlier sync left, cannot be removed", fix, id=finding_ids.DISK
-        )
-    stage.path.mkdir(parents=True)
     try:
+        stage.path.mkdir(parents=True)
         yield stage
     finally:
+        if stage.exists:
+            in_use.stop_programs_of(stage)
         swapping.discard_stage(venv)
-
-
-def processes_using(venv: Venv) -> list[int]:
-    """Return the ids of the other processes that run the venv's Python, on systems that have /proc.
-
-    Windows needs no such check, since it refuses to rename a folder that is in use.
-    """
-    process_ids = []
-    for process in Path("/proc").glob("[0-9]*"):
-        with suppress(OSError):
-            program = Path(os.fsdecode((process / "cmdline").read_bytes().partition(b"\0")[0]))
-            if program.name.startswith("python") and int(process.name) != os.getpid():
-                variables = (process / "environ").read_bytes().split(b"\0")
-                activated = b"VIRTUAL_ENV=" + os.fsencode(venv.path) in variables
-                folder = (process / "cwd" / program).parent.resolve()
-                if folder == venv.python.parent or (activated and program.name == str(program)):
-                    process_ids.append(int(process.name))
-    return sorted(process_ids)

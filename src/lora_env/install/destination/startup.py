@@ -15,6 +15,7 @@ from typing import Any
 from lora_env.environment.hook_settings import HOOK_MODULE
 from lora_env.environment.venvs import Venv
 from lora_env.files import write_atomically
+from lora_env.windows_files import delete_file
 
 _FILE_NAMES = (f"{HOOK_MODULE}.json", f"{HOOK_MODULE}.py", f"{HOOK_MODULE}.pth")
 
@@ -40,4 +41,4 @@ def write_hook(venv: Venv, files: Mapping[str, bytes]) -> None:
         if name in files:
             write_atomically(venv.site_packages / name, files[name])
         else:
-            (venv.site_packages / name).unlink(missing_ok=True)
+            delete_file(venv.site_packages / name)

@@ -11,20 +11,21 @@ import filecmp
 import os
 import re
 import stat
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 
 from lora_env import finding_ids
 from lora_env.environment.ownership import Owners, file_list, path_key
-from lora_env.environment.venvs import STATE, WORK_FOLDER, Installed, Venv, installed_in
+from lora_env.environment.venvs import STATE, WORK_FOLDER, Installed, Venv, installed_in, listed_folder
 from lora_env.errors import OutsideError
 from lora_env.files import write_atomically
 from lora_env.findings import Finding
 from lora_env.install.destination.activation import mend_prompt
 from lora_env.install.destination.kept import Kept
 from lora_env.trees import copy_link, is_folder, is_link, link_or_copy, make_folder_like, mounts_in
+from lora_env.windows_files import delete_file, patiently, without_length_limit
 
 _PYTHON = r"(bin|scripts)/(pythonw?|\N{MATHEMATICAL ITALIC SMALL PI}thon)[\d.]*t?(_d)?(\.exe|\.dll)?"
 _ACTIVATION = r"(bin|scripts)/((de)?activate(\.(bat|csh|fish|nu|ps1|xsh))?|activate_this\.py|pydoc\.bat)"
@@ -48,8 +49,8 @@ class _Succession:
     """This class compares a venv with the venv that follows it."""
 
     def __init__(self, old: Venv, new: Venv) -> None:
-        self.old, self.new = old, new
-        self._old_site, self._scripts = old.site_packages, old.python.parent
+        self.old, self.new = (Venv(without_length_limit(venv.path)) for venv in (old, new))
+        self._old_site, self._scripts = self.old.site_packages, self.old.python.parent
         self.owners = Owners(installed_in(self._old_site))
 
     def entries(self, *, through_layout: bool) -> Iterator[tuple[str, os.DirEntry[str]]]:
@@ -80,6 +81,10 @@ class _Succession:
             return path_key(entry.path) in self.owners.files or bool(_MADE_BY_VENV_TOOLS.fullmatch(name))
         is_pythons = name == "lib64" or re.fullmatch(_PYTHON, name, re.IGNORECASE)
         return bool(is_pythons) or not self.owners.is_users_link(Path(entry))
+
+    def same_name(self, name: str) -> str:
+        """Return the path in the new venv for a name from `entries`. It is quicker than `counterpart`."""
+        return f"{self.new.path}/{name}".replace("/", os.sep)
 
     @cached_property
     def _new_site(self) -> Path:
@@ -149,17 +154,27 @@ def _reproduce(source: Path, destination: Path) -> None:
         link_or_copy(source, destination)
 
 
-def clone(venv: Venv, stage: Venv) -> None:
-    """Fill the stage with the venv's Python and packages, for uv to change in place of the originals."""
+def clone(venv: Venv, stage: Venv, *, without: Collection[str]) -> None:
+    """Fill the stage with the venv's Python and all packages but those named, for uv to add to.
+
+    Leaving a package out does the work of uninstalling it. Windows could not even delete a hard link to one
+    of its files while another program has that file open.
+    """
     succession, made = _Succession(venv, stage), set()
+    outgoing = {key for key, of in succession.owners.files.items() if any(p.name in without for p, _ in of)}
+    # A folder that is left with nothing but byte code in it could still be imported.
+    byte_code = {str(Path(folder, "__pycache__")) for folder in map(os.path.dirname, outgoing)}
     try:
         for name, entry in succession.entries(through_layout=True):
+            key = path_key(entry.path)
+            if key in outgoing or key in byte_code or key.rpartition(os.sep)[0] in byte_code:
+                continue
             if not succession.is_installed(name, entry):
                 continue
             if (folder := name.rpartition("/")[0]) in made and entry.is_file(follow_symlinks=False):
-                link_or_copy(entry.path, f"{stage.path}/{name}")  # Most files take this quick way.
+                link_or_copy(entry.path, succession.same_name(name))  # Most files take this quick way.
             else:
-                _reproduce(Path(entry), stage.path / name)
+                _reproduce(Path(entry), succession.new.path / name)
                 made.add(folder)
     except OSError as error:
         fix = "Check its permissions and the free space."
@@ -200,10 +215,11 @@ def rescue(old: Venv, venv: Venv, *, has_been_used: bool) -> list[Finding]:
     This needs nothing but the two folders, so the next sync can do it for one that was killed. Then the venv
     `has_been_used`, and none of its files may be taken for a mere copy.
     """
-    succession, kept = _Succession(old, venv), Kept(venv.path)
+    succession = _Succession(old, venv)
+    kept = Kept(succession.new.path)
     new_owners = Owners(installed_in(venv.site_packages))
     for name, entry in succession.entries(through_layout=False):
-        if _is_copy(entry.path, f"{venv.path}/{name}") or _PROJECT_LINKS.fullmatch(name):
+        if _is_copy(entry.path, succession.same_name(name)) or _PROJECT_LINKS.fullmatch(name):
             continue
         source = Path(entry)
         is_edit = succession.is_installed(name, entry)
@@ -221,7 +237,7 @@ def rescue(old: Venv, venv: Venv, *, has_been_used: bool) -> list[Finding]:
         )
         if is_saved_again or (not is_edit and succession.has_place(source)):
             make_folder_like(source.parent, destination.parent)
-            source.replace(destination)
+            patiently(source.replace, destination)
         elif not is_folder(entry):
             kept.keep(source, Path(name), is_edit=is_edit)
     return kept.findings()
@@ -235,9 +251,9 @@ def unlink_project(site_packages: Path, package: Installed) -> None:
     link, paths = site_packages / package.info.name, site_packages / "easy-install.pth"
     if not link.is_file():
         return
-    project = path_key(site_packages / os.fsdecode(link.read_bytes().partition(b"\n")[0].strip()))
+    project = path_key(site_packages / listed_folder(link.read_bytes()))
     if paths.is_file():
         lines = paths.read_bytes().splitlines(keepends=True)
-        others = [line for line in lines if path_key(site_packages / os.fsdecode(line.strip())) != project]
+        others = [line for line in lines if path_key(site_packages / listed_folder(line)) != project]
         write_atomically(paths, b"".join(others))
-    link.unlink()
+    delete_file(link)

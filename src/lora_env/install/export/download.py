@@ -39,6 +39,7 @@ from lora_env.target import Target
 from lora_env.text import last_lines, size_in_words
 from lora_env.trees import remove_tree
 from lora_env.values import Struct, field
+from lora_env.windows_files import patiently
 
 
 def _platform_for_uv(target: Target) -> str:
@@ -137,7 +138,7 @@ class Download(Struct):
         pack(checkout / package.name, partial := path.with_name(f"{path.name}.part"))
         remove_tree(checkout)
         self._record_fetched(path, sha256_of(partial))
-        return partial.replace(path)
+        return patiently(partial.replace, path)
 
     def _fetch_zluda(self) -> None:
         if not (locked := self.lock.zluda):

@@ -23,6 +23,7 @@ from lora_env.install.packages.wheel_folder import sha256_of
 from lora_env.lockfile.model import LockedZluda
 from lora_env.matrix.zluda import Zluda
 from lora_env.trees import remove_tree
+from lora_env.windows_files import delete_file, patiently
 
 MIRROR_VARIABLE = "LORA_ENV_ZLUDA_URL"
 _LIMITS = Limits(size=2 << 30, members=10_000)
@@ -66,9 +67,9 @@ def fetch(
             raise OutsideError(
                 f"what was downloaded as {locked.asset} is not a zip archive", "Try again later."
             )
-        partial.replace(archive)
+        patiently(partial.replace, archive)
     finally:
-        partial.unlink(missing_ok=True)
+        delete_file(partial)
     if expected:
         return archive, []
     write_atomically(first_hash_file, actual.encode())

@@ -13,6 +13,7 @@ from lora_env.index.git import git_environment
 from lora_env.install.packages.kinds import describe_source, is_wheel
 from lora_env.install.packages.locator import PackageLocator
 from lora_env.install.packages.originals import Originals
+from lora_env.install.packages.path_files import respell_path_files
 from lora_env.install.packages.pip_commands import ENVIRONMENT_UNCHANGED, UvPip, uv_failure
 from lora_env.install.packages.pylock import Entry, unhashed_wheel_entry
 from lora_env.install.packages.uv_cache import UvCacheHints
@@ -23,7 +24,7 @@ from lora_env.values import Struct, replace
 
 
 class Installer(Struct, frozen=True):
-    """An installer adds packages to one Python and removes packages from it.
+    """An installer adds packages to one Python.
 
     Nothing is undone here after a failure, so callers install into a staged venv or a separate prefix.
     """
@@ -79,9 +80,10 @@ class Installer(Struct, frozen=True):
             message = f"uv reported success, but did not install {first_few(missing)}"
             raise OutsideError(message, f"Run the command again with --verbose. {ENVIRONMENT_UNCHANGED}")
         originals = Originals(started_ns, thorough=self.thorough)
-        if self.pip.no_cache or not (
-            edited := {n: files for n in names if (files := originals.restore(installed[n]))}
-        ):
+        edited = {} if self.pip.no_cache else {n: f for n in names if (f := originals.restore(installed[n]))}
+        for name in set(names) - edited.keys():
+            respell_path_files(installed[name])
+        if not edited:
             return
         listed = first_few(sorted(file for files in edited.values() for file in files))
         problem = f"uv's cache holds an edited copy of {listed}"
@@ -152,10 +154,6 @@ class Installer(Struct, frozen=True):
         """Run `uv pip install` for packages that are not in the lock. Return whether uv succeeded."""
         flags, variables = self.locator.index_options()
         return self.pip.run("install", *flags, *arguments, env=variables)
-
-    def uninstall(self, packages: Sequence[Installed]) -> None:
-        if not self.pip.run("uninstall", "--", *sorted({package.name for package in packages})):
-            raise uv_failure("remove packages")
 
     def install_pip(self, wheel: Path | None) -> None:
         """Install pip from `wheel`, or else from the index, since some Pythons come without that wheel."""

@@ -12,6 +12,7 @@ from lora_env.errors import OutsideError
 from lora_env.install.destination.in_place import sites_under
 from lora_env.install.packages.pylock import Entry, compact_toml
 from lora_env.values import Struct
+from lora_env.windows_files import delete_file
 
 ENVIRONMENT_UNCHANGED = "The previous environment, if there was one, is as it was."
 
@@ -74,4 +75,4 @@ class UvPip(Struct, frozen=True):
             arguments = ("--no-deps", *(["--reinstall"] if reinstall else []), *prefix, *flags, "-r", path)
             return self.run("install", *arguments, env=env, quiet=quiet, transcript=transcript)
         finally:
-            path.unlink(missing_ok=True)  # The addresses in the file may hold credentials.
+            delete_file(path)  # The addresses in the file may hold credentials.

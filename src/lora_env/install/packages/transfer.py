@@ -14,6 +14,7 @@ from lora_env.files import path_of
 from lora_env.index.http import Http
 from lora_env.index.pages import File
 from lora_env.install.packages.wheel_folder import sha256_of
+from lora_env.windows_files import delete_file, patiently
 
 if TYPE_CHECKING:
     import httpx
@@ -89,9 +90,9 @@ def fetch(http: Http, file: File, destination: Path) -> str | None:
             _download_rest(http, file, partial)
         actual = sha256_of(partial)
         if actual and file.sha256 in (None, actual) and file.size in (None, _size_on_disk(partial)):
-            partial.replace(destination)
+            patiently(partial.replace, destination)
             return actual
-        partial.unlink(missing_ok=True)
+        delete_file(partial)
     return None
 
 

@@ -6,11 +6,13 @@ import io
 import re
 from collections.abc import Mapping
 from functools import cached_property
+from pathlib import Path
 
 from packaging.version import Version
 
 from lora_env import finding_ids
 from lora_env.credentials import without_login
+from lora_env.environment.visual_cpp import runtime_fault
 from lora_env.finding_ids import FindingId
 from lora_env.findings import Finding
 from lora_env.imports.search_path import SearchPath
@@ -27,11 +29,13 @@ _LONGEST_ERROR = 300
 _SYSTEM_PART_MISSING = "system-part-missing"
 _OF_THE_MACHINE = (
     _SYSTEM_PART_MISSING,
+    finding_ids.RUNTIME_MISSING,
     finding_ids.GPU_NOT_SEEN,
     finding_ids.GPU_UNSUPPORTED,
     finding_ids.DRIVER_TOO_OLD,
 )
 """No version of a library mends these."""
+_OF_WINDOWS_LOADER = re.compile(r"\[WinError \d+\].*\.dll|DLL load failed|0xC0000")
 _OF_AN_INTERFACE = ("TypeError", "AttributeError")
 _UNKNOWN_KEYWORD = re.compile(r"(\w+?)(?:\.__init__)?\(\) got an unexpected keyword argument '(\w+)'")
 _FRAME = re.compile(r'^ *File "([^"\n]+)", line \d+.*\n +(.+)', re.MULTILINE)
@@ -43,6 +47,7 @@ class Diagnosis(Struct, dict=True):
     matrix: Matrix
     path: SearchPath
     versions: Mapping[str, Version]
+    python: Path
 
     @cached_property
     def _signatures(self) -> list[Signature]:
@@ -62,6 +67,10 @@ class Diagnosis(Struct, dict=True):
             place_of_a_sync,
         )
         cause = next((finding for finding in explanation.findings if finding.severity == "error"), None)
+        if _OF_WINDOWS_LOADER.search(f"{what} {error}"):
+            cause = runtime_fault(self.matrix.catalog.visual_cpp, self.versions, self.python) or cause
+        if cause and cause.id == finding_ids.RUNTIME_MISSING:
+            finding_id = cause.id
         error = _shortened(f"{blame.exception}: {blame.message}" if blame else error)
         caller = self._package_of(blame.caller, blame) if blame else ""
         provider = self._package_of(blame.provider, blame) if blame else ""

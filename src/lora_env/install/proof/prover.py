@@ -20,6 +20,7 @@ from lora_env.install.proof.starting import TIMEOUT_VARIABLE, run_start, start_s
 from lora_env.install.proof.trainer import Trainer
 from lora_env.install.selection import LockMatch
 from lora_env.matrix.judge import TORCH
+from lora_env.programs import exit_code_in_words
 from lora_env.text import as_command, counted
 from lora_env.values import Struct, replace
 
@@ -44,7 +45,7 @@ class Prover(Struct, frozen=True, kw_only=True, dict=True):
 
     @cached_property
     def _diagnosis(self) -> Diagnosis:
-        return Diagnosis(self.match.judge.matrix, self._needs.path, self.versions)
+        return Diagnosis(self.match.judge.matrix, self._needs.path, self.versions, self.python)
 
     def run(self) -> Proof:
         files = self._needs.files
@@ -164,7 +165,7 @@ class Prover(Struct, frozen=True, kw_only=True, dict=True):
 
         # Python exits with 1 after an exception. With any other code, a traceback is of one that was caught.
         log = ending.output if ending.exit_code == 1 else ""
-        what = f"`{command}` failed with exit code {ending.exit_code}"
+        what = f"`{command}` failed with {exit_code_in_words(ending.exit_code)}"
         failure = self._diagnosis.failure(
             finding_ids.START_FAILED, what, "", ending.last_line or "it printed nothing", log
         )

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 from collections.abc import Sequence
 from pathlib import Path, PureWindowsPath
 
 from lora_env.environment.probes.child import Ending, run_child
 from lora_env.errors import UsageError
+from lora_env.programs import command_line, find_program
 
 TIMEOUT_VARIABLE = "LORA_ENV_START_TIMEOUT"
 _DEFAULT_SECONDS = 300
@@ -48,12 +48,13 @@ def run_start(words: Sequence[str], python: Path, prefix: Path, root: Path, *, o
 
     name, *arguments = words
     file_name = PureWindowsPath(name).name  # This splits at either kind of slash.
+    command: list[str] | str
     if _PYTHON.fullmatch(file_name):
         command = [str(python), *arguments]
     elif name.endswith(".py"):
         command = [str(python), *words]
-    elif program := shutil.which(name if name == file_name else str(root / name), path=search_path):
-        command = [program, *arguments]
+    elif program := find_program(name if name == file_name else str(root / name), search_path):
+        command = command_line(program, arguments)
     else:
         raise FileNotFoundError(f"there is no program {name} in the environment or on PATH")
     return run_child(command, root, start_seconds(), variables)

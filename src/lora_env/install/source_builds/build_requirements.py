@@ -81,7 +81,7 @@ def dynamic_build_requirements(
         subprocess.run(
             cmd,
             cwd=cwd,
-            env={**os.environ, **variables, **(extra_environ or {})},
+            env={**os.environ, "PYTHONIOENCODING": "utf-8", **variables, **(extra_environ or {})},
             input=b"",
             capture_output=True,
             timeout=_BACKEND_TIMEOUT_SECONDS,

@@ -49,7 +49,7 @@ class DiffOutcome(Struct, frozen=True, kw_only=True):
 def diff_matrices(request: DiffRequest, listener: Listener) -> DiffOutcome:
     """Compare two matrices entry by entry, and by what `lock` would choose for each target."""
     offline = request.workspace.offline
-    with tempfile.TemporaryDirectory() as scratch:
+    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         old = _open_matrix(request.old, Path(scratch, "old"), offline=offline)
         new = _open_matrix(request.new, Path(scratch, "new"), offline=offline)
         scope = resolve_filters(request.filters, new, mixed_vendors=True)

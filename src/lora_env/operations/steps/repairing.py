@@ -9,10 +9,9 @@ from typing import TYPE_CHECKING
 from lora_env import finding_ids
 from lora_env.environment.environments import Environment
 from lora_env.environment.probes.import_test import try_imports
-from lora_env.environment.system_libraries import ShadowedLibrary
 from lora_env.errors import LoraEnvError, Refusal
 from lora_env.files import display_path
-from lora_env.findings import Finding, errors_in
+from lora_env.findings import Finding, MachineFault, errors_in
 from lora_env.matrix.judge import TORCH
 from lora_env.operations.changing import changing
 from lora_env.operations.listener import Listener
@@ -120,7 +119,7 @@ def _errors_after(
     errors = [
         error
         for error in errors_in(after.findings)
-        if error.packages and error.packages[0] in repair.versions and not isinstance(error, ShadowedLibrary)
+        if error.packages and error.packages[0] in repair.versions and not isinstance(error, MachineFault)
     ]
     to_import = {
         name: version

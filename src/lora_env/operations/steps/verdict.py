@@ -14,6 +14,7 @@ from lora_env.environment.package_lists import facts_in, read_paste
 from lora_env.environment.system_libraries import shadowing
 from lora_env.environment.system_parts import missing_system_parts
 from lora_env.environment.unmet_bounds import unmet_bounds
+from lora_env.environment.visual_cpp import runtime_fault
 from lora_env.errors import UsageError
 from lora_env.findings import Finding
 from lora_env.lockfile.model import Lock
@@ -205,6 +206,9 @@ def _faults(
         findings += missing_system_parts(
             matrix, inventory.versions, target, lambda: environment.python, environment.library_folders
         )
+        if target.os == "windows" and environment.python:
+            fault = runtime_fault(matrix.catalog.visual_cpp, inventory.versions, environment.python)
+            findings += [fault] if fault else []
         findings += unlinked
         reported = {frozenset(finding.packages) for finding in findings}
         unmet = unmet_bounds(environment, matrix.catalog, target)

@@ -64,7 +64,7 @@ def _run_hook(
         process = subprocess.run(
             cmd,
             cwd=cwd,
-            env={**os.environ, **(extra_environ or {})},
+            env={**os.environ, "PYTHONIOENCODING": "utf-8", **(extra_environ or {})},
             stdin=subprocess.DEVNULL,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,

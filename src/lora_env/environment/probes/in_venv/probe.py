@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import io
 import json
 import sys
 import traceback
@@ -78,6 +79,8 @@ def sees_gpu(backend: str) -> bool | None:
 
 
 def main(imports: str, output: str, backend: str) -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows console takes any letter, but a pipe does not.
+        sys.stdout.reconfigure(encoding="utf-8")
     with open(output, "w", encoding="utf-8", buffering=1) as lines:  # noqa: PTH123
         for module, names, is_of_stack in json.loads(Path(imports).read_bytes()):
             print(

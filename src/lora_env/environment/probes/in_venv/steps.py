@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import importlib.util
+import io
 import json
 import os
 import sys
@@ -168,6 +169,8 @@ STEPS = {
 
 def main(output: str, step: str, allowed: str) -> None:
     """Run a step and write its outcome. `allowed` is `any` for the best device, or `cpu`."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # A Windows console takes any letter, but a pipe does not.
+        sys.stdout.reconfigure(encoding="utf-8")
     outcome = {"status": "passed", "device": "", "detail": ""}
     try:
         if step == "jax":
