@@ -1,4 +1,4 @@
-# Copy this and lora-env-setup.bat into a trainer's top folder. It gets lora-env, runs `lora-env sync`
+# Copy this into a trainer's top folder. It gets lora-env, runs `lora-env sync`
 # there with the arguments that it was given, and exits with that command's code.
 
 # What pip installs lora-env from: a git+https URL with a commit, a wheel or a folder. If this is
@@ -8,7 +8,7 @@ $Source = ''
 if ($env:LORA_ENV_SOURCE) { $Source = $env:LORA_ENV_SOURCE }
 # Under 'Stop', Windows PowerShell takes a program's progress on standard error for a failure.
 $ErrorActionPreference = 'Continue'
-$Tool = Join-Path $PSScriptRoot '.lora-env'
+$Tool = Join-Path (Join-Path $PSScriptRoot '.lora-env') 'tool'
 $Python = Join-Path $Tool $(if ($env:OS -eq 'Windows_NT') { 'Scripts\python.exe' } else { 'bin/python' })
 
 function Exit-Failed([int]$Code, [string]$Message) {

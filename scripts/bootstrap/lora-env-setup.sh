@@ -9,7 +9,7 @@ source=""
 
 source=${LORA_ENV_SOURCE:-$source}
 CDPATH='' cd -- "$(dirname -- "$0")" || exit 3
-tool=.lora-env
+tool=.lora-env/tool
 
 fail() {
     printf 'error: %s\n' "$2" >&2
