@@ -62,6 +62,7 @@ def inside(*command: str, code_page: str = "1252", folder: str = "") -> list[str
         *("bwrap", "--bind", str(ROOT), "/", "--dev", "/dev", "--proc", "/proc", "--tmpfs", "/tmp"),
         *("--unshare-pid", "--die-with-parent", "--chdir", f"/wine/drive_c/{folder}" if folder else "/"),
         *(word for file in ("/etc/resolv.conf", CERTIFICATES) for word in ("--ro-bind-try", file, file)),
+        *("--ro-bind", "/sys", "/sys"),  # Wine counts the cores there.
         "--clearenv",
         *(word for name, value in variables.items() for word in ("--setenv", name, value)),
         *command,

@@ -1,9 +1,11 @@
 """The `--slow` flag, and the fixtures that give a test a project folder and a local index."""
 
+import contextlib
 import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -22,6 +24,8 @@ settings.load_profile("seeded")
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
+# On Windows, Python's UTF-8 mode would hide every fault with the code page.
+UTF8_OUTPUT = {"PYTHONIOENCODING": "utf-8"} if os.name == "nt" else {"PYTHONUTF8": "1"}
 # The developer's own settings must not reach a test. The local index needs no certificates, and reading a
 # bundle of them would be a good part of each command's time.
 NOT_INHERITED = ("UV_", "PIP_", "LORA_ENV_", "SSL_CERT_", "REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE")
@@ -50,6 +54,20 @@ def fork_server(pytestconfig, tmp_path_factory):
     yield
     if Project.fork_server:
         Project.fork_server.close()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def skip_without_links(tmp_path_factory):
+    """Skip a test when it first makes a symbolic link, if that cannot be done. Wine 10 only pretends to."""
+    link = tmp_path_factory.mktemp("links") / "link"
+    with contextlib.suppress(OSError):
+        link.symlink_to("target")
+    with pytest.MonkeyPatch.context() as patch:
+        if not link.is_symlink():
+            reason = "symbolic links cannot be made here, as under Wine 10"
+            for owner, name in ((os, "symlink"), (Path, "symlink_to")):
+                patch.setattr(owner, name, lambda *_, **__: pytest.skip(reason))
+        yield
 
 
 @pytest.fixture(scope="session")
@@ -94,7 +112,7 @@ def project(tmp_path, index, probed_uv_cache):
         "LORA_ENV_PYTORCH_INDEX_URL": f"{index.url}/whl",
         "NO_PROXY": "127.0.0.1",
         "PIP_CONFIG_FILE": os.devnull,
-        "PYTHONUTF8": "1",
+        **UTF8_OUTPUT,
         "UV_CACHE_DIR": str(tmp_path / "uv"),
         "UV_DEFAULT_INDEX": f"{index.url}/simple",
         "UV_NO_CONFIG": "1",

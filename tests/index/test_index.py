@@ -81,6 +81,23 @@ def test_the_flag_overrides_the_list_which_overrides_pip_and_then_uv(project, in
     assert project.lock(*CPU, "-U", "--index-url", f"{index.url}/flag").packages == {"a": "5"}
 
 
+@pytest.mark.parametrize("encoding", ["cp1252", "gbk", "utf-8-sig", "utf-16"])
+def test_pips_settings_as_windows_saves_them(project, index, encoding):
+    index.wheel("a", "2", at="pip")
+    del project.environment["UV_DEFAULT_INDEX"]
+    text = f"; Mirror, café\r\n[global]\r\ncache-dir = C:\\José\r\nindex-url = {index.url}/pip\r\n"
+    project.environment["PIP_CONFIG_FILE"] = str(project.write("../pip.ini", text.encode(encoding)))
+    assert project.lock(*CPU, "a").packages == {"a": "2"}
+
+
+def test_an_index_in_pips_settings_that_cannot_be_read_is_not_passed_over(project):
+    del project.environment["UV_DEFAULT_INDEX"]
+    text = b"[global]\nindex-url = http://jos\xe9:secret@127.0.0.1/simple\n"
+    project.environment["PIP_CONFIG_FILE"] = str(project.write("../pip.ini", text))
+    result = project.lock(*CPU, "a")
+    assert (result.code, "UTF-8" in result.out, "secret" in result.out) == (2, True, False)
+
+
 def test_credentials_are_sent_but_never_written(project, index, tmp_path):
     index.wheel("a", "1.0")
     index.login = ("me", "s3cret!")

@@ -10,8 +10,6 @@ from lora_env.environment.venvs import Venv
 from lora_env.install.destination import in_place, swapping, user_files
 from support.installing import snapshot
 
-pytestmark = pytest.mark.skipif(os.name == "nt", reason="needs symbolic links")
-
 
 class Killed(BaseException):
     pass
@@ -74,7 +72,7 @@ def test_a_swap(tmp_path, monkeypatch, is_mount_point):
         swapping.clean_up(venv, after_a_kill=True)
         assert (site / "a" / "core.py").read_text() == str(venv.installed()["a"].version)
         assert [(venv.path / name).read_text() for name in ("private/token", "late.txt")] == ["mine", "late"]
-        assert (venv.path / "private").stat().st_mode & 0o777 == 0o700
+        assert os.name == "nt" or (venv.path / "private").stat().st_mode & 0o777 == 0o700
         assert {(path / "core.py").read_text() for path in venv.path.rglob("a*") if path.is_symlink()} == {
             "1.0"
         }

@@ -1,9 +1,12 @@
 """What the tests of `sync`, `export` and `download` share."""
 
 import os
+import shutil
 import site
 import subprocess
 import sys
+
+import pytest
 
 from lora_env.environment.venvs import Venv
 from lora_env.lockfile.format import dumps
@@ -41,8 +44,14 @@ def edit_lock(project, name, /, **changes):
     project.lockfiles[0].write_text(dumps(replace(locked, packages=packages)), "utf-8")
 
 
+def need_git():
+    if not shutil.which("git"):
+        pytest.skip("git is not installed, as under Wine")
+
+
 def commit(folder, files):
     """Returns the repository as a requirement's URL."""
+    need_git()
     for name, text in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(text)

@@ -3,7 +3,7 @@
 import subprocess
 
 from support.driver import Project
-from support.installing import lock, ok, snapshot
+from support.installing import lock, need_git, ok, snapshot
 
 LIST = "# The trainer's list.\ncore==1.0  # keep this\nlib\n"
 GIT = ("git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false")
@@ -34,6 +34,7 @@ def locked_trainer(project, index):
 
 
 def git(project, *words):
+    need_git()
     done = subprocess.run([*GIT, *words], cwd=project.root, capture_output=True, text=True, check=True)
     return done.stdout
 

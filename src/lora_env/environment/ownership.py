@@ -14,7 +14,7 @@ from lora_env.environment.venvs import Installed
 from lora_env.files import cache_dir
 from lora_env.index.cache import Cache
 from lora_env.trees import is_link
-from lora_env.windows_files import usual_form
+from lora_env.windows_files import usual_form, without_length_limit
 
 ORIGINALS = "originals-1"
 """These entries of the cache hold single files as they are in their wheels. The head of each is its hash."""
@@ -33,7 +33,7 @@ def has_hash(path: str | Path, recorded: str) -> bool:
     """Return whether a file has a hash as RECORD gives it. Some wheels write it in hex, or padded."""
     algorithm, _, expected = recorded.rstrip("=").partition("=")
     digest = hashlib.new(algorithm if algorithm in ("md5", "sha1", "sha384", "sha512") else "sha256")
-    with Path(path).open("rb") as stream:
+    with without_length_limit(Path(path)).open("rb") as stream:
         while block := stream.read(1 << 20):
             digest.update(block)
     return expected in (base64.urlsafe_b64encode(digest.digest()).decode().rstrip("="), digest.hexdigest())
