@@ -62,11 +62,15 @@ def skip_without_links(tmp_path_factory):
     link = tmp_path_factory.mktemp("links") / "link"
     with contextlib.suppress(OSError):
         link.symlink_to("target")
+
+    def skip(*paths, **options):
+        if not str(paths[0]).endswith("current"):  # pytest links such a name to each test's folder.
+            pytest.skip("symbolic links cannot be made here, as under Wine 10")
+
     with pytest.MonkeyPatch.context() as patch:
         if not link.is_symlink():
-            reason = "symbolic links cannot be made here, as under Wine 10"
-            for owner, name in ((os, "symlink"), (Path, "symlink_to")):
-                patch.setattr(owner, name, lambda *_, **__: pytest.skip(reason))
+            patch.setattr(os, "symlink", skip)
+            patch.setattr(Path, "symlink_to", skip)
         yield
 
 

@@ -17,7 +17,8 @@ from lora_env.logs.explain import explain
 from lora_env.logs.places import place_on_this_machine
 from lora_env.machine.host import host_arch, host_python
 from support.advice import follow, run_line, ways_in
-from support.explain_logs import explained, shipped
+from support.explain_logs import explained, shipped, traceback
+from support.fake_binaries import elf
 from support.fake_environment import torch_files, vision_files
 from support.fake_index import metadata_text, project_files, wheel_bytes
 from support.fake_releases import fatbin, publish
@@ -448,6 +449,43 @@ def test_check_offers_no_repair_where_there_is_none(project, options):
     put(new_venv(project.venv.path), "torch==2.10.0", "numpy==2.2.6")
     result = project.run("check", *options)
     assert result.code == 1 and "--fix" not in result.out
+
+
+def test_check_offers_no_repair_for_an_add_on_that_no_known_build_replaces(project):
+    site = put(new_venv(project.venv.path), "torch==2.5.1+cpu", "numpy==2.2.6").site_packages
+    (site / "torch" / "lib").mkdir()
+    (site / "torch" / "lib" / "libtorch_cpu.so").write_bytes(elf())
+    with (site / "torch-2.5.1+cpu.dist-info" / "RECORD").open("a") as record:
+        record.write("torch/lib/libtorch_cpu.so,,\n")
+    files = {"fused/__init__.py": "from . import _C", "fused/_C.so": elf(["libtorch_cuda.so"])}
+    zipfile.ZipFile(
+        io.BytesIO(wheel_bytes("fused", "1", metadata_text("fused", "1"), files=files))
+    ).extractall(site)
+    result = project.run("check", "--gpu", "cpu")
+    assert result.code == 1 and "fused" in result.out and "--fix" not in result.out
+
+
+@pytest.mark.parametrize("triton", ["3.1.0", "3.1.1"], ids=["torch's own", "one that is nearly that"])
+def test_explain_offers_no_repair_that_the_venv_here_has_no_need_of(project, pypi, triton):
+    project.plug_in(A100)
+    project.write("requirements.txt", "torch==2.5.1")
+    venv = put(new_venv(project.root / "venv"), "torch==2.5.1", f"triton=={triton}", "numpy==1.26.4")
+    error = "ImportError: cannot import name 'triton_key' from 'triton.compiler.compiler'"
+    log = project.write("log.txt", traceback(error, f"{venv.site_packages}/torch/x.py in <module>"))
+    (way,) = ways_in(project.run("explain", "--offline", "--json", log).json["findings"][0]["fix"])
+    assert "--fix" not in way[0]
+    follow(project, way)
+    assert versions_in(venv)["triton"] == "3.1.0"
+
+
+@pytest.mark.parametrize(("driver", "word"), [("470.82", "matrix gpus"), ("570.86", "--fix")])
+def test_explain_offers_no_repair_for_a_machine_that_no_build_serves(project, driver, word):
+    error = "RuntimeError: CUDA error: no kernel image is available for execution on the device"
+    log = project.write(
+        "log.txt", f"Nvidia driver version: {driver}\nGPU 0: NVIDIA GeForce RTX 5090\n{traceback(error)}"
+    )
+    (way,) = ways_in(project.run("explain", "--offline", "--json", log).json["findings"][0]["fix"])
+    assert word in way[0]
 
 
 def test_a_repair_that_finds_no_fault_says_what_to_try_next(project):

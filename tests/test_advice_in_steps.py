@@ -11,6 +11,7 @@ import pytest
 from lora_env.machine.host import host_python
 from support.advice import follow, run_line, ways_in
 from support.explain_logs import COLAB, explained, shipped, traceback
+from support.fake_index import project_files
 from support.fake_releases import empty_matrix, publish
 from support.installing import call, install, lock, ok
 from support.second_day import locked_trainer
@@ -216,3 +217,49 @@ def test_explain_advises_a_repair_only_for_an_extension_of_the_stack(error):
     assert "--fix" in advice("xformers")
     for module in ("flash_attn", "torchao"):
         assert "--fix" not in advice(module) and "uninstall" in advice(module)
+
+
+def test_a_false_record_of_another_index_is_mended_as_advised(project, index):
+    publish(index, 0, cuda="12.6", platform="win_amd64", flavour="cu126")
+    folder = empty_matrix(project)
+    ok(project.run("matrix", "add", "--new", "--flavour", "cu126"))
+    records = folder / "wheels/cu126.toml"
+    records.write_text(re.sub("[0-9a-f]{64}", "0" * 64, records.read_text("utf-8")), "utf-8")
+    way = way_with("--flavour", project.run("matrix", "verify"))
+    records.unlink()
+    follow(project, [*way, "lora-env matrix verify"])
+
+
+def test_a_wheel_whose_address_needs_a_secret_is_downloaded_as_advised(project, index):
+    served = index.wheel("a", "1.0")
+    project.environment["TOKEN"] = "s3cret"
+    lock(project, f"a @ {index.url}/simple/{served.name}?token=${{TOKEN}}")
+    (download,) = way_with(
+        "download", project.run("export", project.lockfiles[0], "--format", "requirements")
+    )
+    follow(project, [download, "lora-env sync --wheels wheels --offline"])
+    assert project.installed == {"a": "1.0"}
+
+
+def test_a_trainer_that_was_locked_without_itself_starts_once_it_is_locked_as_advised(project, pypi):
+    files = project_files("mine", "1.0", ["torch"])
+    files["backend.py"] = files["backend.py"].replace("os.getcwd()", "os.path.abspath('src')")
+    files["pyproject.toml"] += '[project]\nname = "mine"\nversion = "1.0"\ndependencies = ["torch"]\n'
+    files["hv_train_network.py"] = "import musubi_tuner.hv_train_network"
+    files["src/musubi_tuner/hv_train_network.py"] = ""
+    for name, text in files.items():
+        project.write(name, text)
+    project.write("lora-env.toml", 'gpu = "a100"\n')
+    assert "without --no-project" in project.lock("--no-project").out
+    ok(project.lock("--no-project", "--no-import-check"))
+    (advice,) = ways_in(project.sync().json["findings"][-1]["fix"])
+    started = follow(project, [*advice[:-1], f"{advice[-1]} --json"]).json["started"]
+    assert [start["outcome"] for start in started] == ["passed"]
+
+
+def test_an_unknown_card_in_a_rule_leads_to_the_list_of_cards(project):
+    folder = empty_matrix(project)
+    rule = 'id = "ours"\nwhen = "a"\nneeds = ["b"]\narchitectures = ["x"]\nreason = "x"\nsource = "ours"\n'
+    rule += 'finding = "numpy-abi"\nevidence = "documented"\n'
+    project.write("matrices/rules/ours.toml", f"format = 1\n[[rule]]\n{rule}")
+    assert "sm_80" in follow(project, way_with("gpus", project.run("matrix", "lint", folder))).out

@@ -13,6 +13,7 @@ from lora_env.machine.host import host_arch, host_python
 from lora_env.matrix.load import Matrix
 from lora_env.matrix.stacks import read_stack
 from lora_env.tables import Table
+from support.advice import follow, ways_in
 from support.driver import LINUX
 from support.fake_releases import MATRICES, WINDOWS, empty_matrix, publish, publish_bitsandbytes, rows_in
 
@@ -220,6 +221,12 @@ def test_install_records_what_it_earned_and_withdraws_what_fails(project, index)
     result = verify(project, "--install")
     assert (result.code, runs()) == (0, ("imported", [("imported", "", "")])), result.out
     assert project.run("matrix", "lint").code == 0
+
+    (recorded,) = folder.glob("evidence/*.toml")
+    recorded.write_text(re.sub("(?m)^row = .*", f'row = "{0:016}"', recorded.read_text("utf-8")), "utf-8")
+    assert runs() == ("wheel", [])
+    follow(project, ways_in(project.run("matrix", "lint", folder).out)[0])
+    assert runs() == ("imported", [("imported", "", "")])
 
     project.environment["LOSS_FACTOR"] = "1"
     result = verify(project, "--install", FIRST)

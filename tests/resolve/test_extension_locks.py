@@ -4,8 +4,11 @@ import hashlib
 
 import pytest
 
+from support.advice import follow, ways_in
 from support.driver import CHECKOUT
+from support.explain_logs import traceback
 from support.fake_index import Served, metadata_text, wheel_bytes
+from support.installing import install
 
 A100 = ("--gpu", "a100", "--os", "linux", "--arch", "x86_64", "--python", "3.12")
 WINDOWS = ("--gpu", "4090", "--os", "windows", "--python", "3.12")
@@ -260,6 +263,23 @@ def test_a_release_pages_wheel_installs_and_its_recorded_hash_is_enforced(projec
     assert project.installed["flash-attn"] == "2.9.0"
     assert not project.sync("--gpu", "a100", "--no-import-test").json["changed"]
     assert "lock-difference" not in project.run("check", "--json", "--gpu", "a100").out
+
+
+@on_linux
+def test_the_lock_and_sync_that_explain_advises_replace_an_add_on_for_another_torch(project, releases):
+    release_page(project, releases, "flash-attn", "2.9.0+cu12torch2.10cxx11abiTRUE", builder="dao-ailab")
+    releases.wheel("triton", "3.6.0", tag=NATIVE)
+    releases.wheel("flash-attn", "2.5.8")
+    project.plug_in(("NVIDIA A100-SXM4-40GB", "8.0", "570.86"))
+    project.write("requirements.txt", "torch\nflash-attn\n")
+    project.write("lora-env.toml", "matrix = ['ours']\ntorchvision = false\n")
+    install(project, "torch==2.10.0", "flash-attn==2.5.8")
+    frame = f"{project.venv.site_packages}/flash_attn/__init__.py in <module>"
+    log = project.write(
+        "log.txt", traceback("ImportError: _C.so: undefined symbol: _ZN3c104cuda9SetDeviceEi", frame)
+    )
+    follow(project, ways_in(project.run("explain", "--json", log).json["findings"][0]["fix"])[-1])
+    assert project.installed["flash-attn"] == "2.9.0"
 
 
 def test_the_makers_wheel_replaces_pypis_unrelated_project_and_is_hashed_once(project, releases):

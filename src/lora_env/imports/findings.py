@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 
 from lora_env import finding_ids
 from lora_env.findings import Finding, Severity
+from lora_env.imports.distributions import SourceFolder
 from lora_env.imports.links import BrokenLink
 from lora_env.imports.walk import MissingImport, Need, WalkResult
 from lora_env.matrix.catalog import Catalog
@@ -39,6 +40,11 @@ def finding_for(fault: MissingImport, target: Target, catalog: Catalog) -> Findi
     else:
         finding_id = finding_ids.MISSING_MODULE
         problem, fix = "which no package here provides", "Add the package that provides it to the list."
+        top = fault.module.partition(".")[0]
+        if isinstance(fault.caller, SourceFolder) and (fault.caller.folder / "src" / top).is_dir():
+            fix = (
+                "It is in the project's own src folder. Lock without --no-project, or add `-e .` to the list."
+            )
     packages = tuple(filter(None, dict.fromkeys((fault.caller.name, provider))))
     unneeded = ". The trainer does not import it as it starts" if fault.need == Need.OPTIONAL else ""
     unneeded = "" if fault.caller.is_trainers else unneeded

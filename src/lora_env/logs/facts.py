@@ -112,7 +112,7 @@ def facts_in(hits: Sequence[Hit], matrix: Matrix) -> Facts:
     return facts
 
 
-def _judges(facts: Facts, matrix: Matrix) -> list[Judge]:
+def judges_of(facts: Facts, matrix: Matrix) -> list[Judge]:
     """Return a judge for each OS that the log leaves possible."""
     torch = facts.versions.get(TORCH)
     flavour = flavour_in(torch.local) if torch else None
@@ -152,7 +152,7 @@ def judge_findings(facts: Facts, matrix: Matrix) -> list[Finding]:
     """Return the judge's errors that hold whatever the log leaves unsaid, such as its OS."""
     if not facts.versions:
         return []
-    first, *others = (errors_in(judge.findings(facts.versions)) for judge in _judges(facts, matrix))
+    first, *others = (errors_in(judge.findings(facts.versions)) for judge in judges_of(facts, matrix))
     for other in others:
         also = {(finding.id, finding.packages) for finding in other}
         first = [finding for finding in first if (finding.id, finding.packages) in also]
@@ -164,7 +164,7 @@ def pin_command(package: str, facts: Facts, matrix: Matrix) -> str:
     torch, column = facts.versions.get(TORCH), matrix.catalog.package(package).column
     if not (torch and torch.local and column and facts.os):
         return ""
-    stack = _judges(facts, matrix)[0].stack(torch)
+    stack = judges_of(facts, matrix)[0].stack(torch)
     cell = stack.cells[column] if stack else None
     if cell is None or cell.unavailable or str(cell.versions) in ("", ANY_VERSION):
         return ""

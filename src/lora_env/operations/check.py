@@ -15,12 +15,13 @@ from lora_env.environment.probes.smoke_test import SmokeTest, Step
 from lora_env.environment.venvs import Venv
 from lora_env.errors import UsageError
 from lora_env.files import decode, read_text
-from lora_env.findings import Finding, MachineFault, errors_in
+from lora_env.findings import Finding, errors_in
 from lora_env.install.destination.staging import recover
 from lora_env.lockfile.format import read_lock
-from lora_env.matrix.judge import TORCH, Judge
+from lora_env.matrix.judge import TORCH
 from lora_env.matrix.load import Matrix
 from lora_env.operations.steps.lock_differences import differences_from_lock
+from lora_env.operations.steps.repair_advice import may_be_repaired
 from lora_env.operations.steps.repairing import RepairListener, repair_environment
 from lora_env.operations.steps.verdict import Verdict, examine_environment, examine_lock, examine_package_list
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
@@ -104,28 +105,13 @@ def check(request: CheckRequest, listener: CheckListener) -> CheckOutcome:
     if environment and request.files:
         edited = Owners(Environment.at(environment.root).all_installed).edited()
         verdict = verdict.with_findings(*(_edited_finding(*item) for item in edited.items()))
-    is_open = bool(environment and environment.python) and not (request.fix or lock)
-    may_be_repaired = is_open and _may_be_repaired(verdict, workspace.matrix)
+    offers_fix = False
+    if environment and environment.python and not (request.fix or lock):
+        offers_fix = may_be_repaired(environment, verdict, workspace.matrix)
     if environment and request.run:
         steps, findings = _run_steps(workspace, environment, request, verdict, listener)
-        return CheckOutcome(verdict.with_findings(*findings), steps, may_be_repaired, edited)
-    return CheckOutcome(verdict, may_be_repaired=may_be_repaired, edited=edited)
-
-
-def _may_be_repaired(verdict: Verdict, matrix: Matrix) -> bool:
-    """Return whether other packages could cure an error, as far as can be told without the index."""
-    # No repair guesses the package of a missing module, installs another Python or changes a variable.
-    beyond_repair = (finding_ids.MISSING_MODULE, finding_ids.PYTHON_UNSUPPORTED)
-    if not any(
-        error.packages and error.id not in beyond_repair and not isinstance(error, MachineFault)
-        for error in errors_in(verdict.findings)
-    ):
-        return False
-    from lora_env.resolve.stacks.ranking import Ranking  # A healthy environment does without it.
-
-    return TORCH not in verdict.inventory.versions or any(
-        Ranking(Judge(matrix, verdict.target), {}).fitting()
-    )
+        return CheckOutcome(verdict.with_findings(*findings), steps, offers_fix, edited)
+    return CheckOutcome(verdict, may_be_repaired=offers_fix, edited=edited)
 
 
 def _edited_finding(package: str, names: list[str]) -> Finding:

@@ -19,6 +19,7 @@ from lora_env.logs.wording import MissingName
 from lora_env.matrix.signatures import load_signatures
 from lora_env.matrix.stacks import PYPI
 from lora_env.operations.listener import Listener
+from lora_env.operations.steps.repair_advice import with_workable_advice
 from lora_env.operations.workspace import Workspace, WorkspaceOptions
 from lora_env.values import Struct, replace
 
@@ -50,6 +51,7 @@ def explain_log(request: ExplainRequest, listener: Listener) -> Explanation:
         reason = "it is a folder" if isinstance(log, Path) and log.is_dir() else error.strerror
         fix = "Give the path of a log, or - to read standard input."
         raise UsageError(f"cannot read {name}: {reason}", fix) from None
+    explanation = with_workable_advice(explanation, workspace)
     missing = explanation.missing
     if not (missing and (release := _look_up(missing, explanation.facts, workspace, listener))):
         return explanation

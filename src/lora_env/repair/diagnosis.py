@@ -106,7 +106,7 @@ class Diagnosis:
         torch = self.installed.get(TORCH)
         torch_dependencies = {r.name for r in torch.requires(self.judge.target)} if torch else set()
         stack = [name for name in self.versions if self.is_in_stack(name) and name not in torch_dependencies]
-        damaged = [error.packages[0] for error in self._file_errors if not self._has_no_known_cure(error)]
+        damaged = [error.packages[0] for error in self._file_errors if not self.has_no_known_cure(error)]
         left_out = self.overwriters | (torch_dependencies - {"numpy", "setuptools"})
         names = [
             self.published_name(name)
@@ -115,9 +115,10 @@ class Diagnosis:
         ]
         return list(dict.fromkeys([*([TORCH] if torch else []), *names, *self._with_bad_imports]))
 
-    def _has_no_known_cure(self, error: Finding) -> bool:
+    def has_no_known_cure(self, error: Finding) -> bool:
         """Return whether a package fails to link with torch, and the matrix knows no build that does."""
-        return TORCH in error.packages[1:] and not self.is_in_stack(error.packages[0])
+        is_of_links = error in self._file_errors and TORCH in error.packages[1:]
+        return is_of_links and not self.is_in_stack(error.packages[0])
 
     def keepable(self, candidate: TorchCandidate | None) -> set[str]:
         """Return the names of the installed packages that can stay as they are beside this torch."""

@@ -26,6 +26,11 @@ from lora_env.values import Struct, replace
 
 _ON_THE_GPU = "Run `lora-env sync` again on the machine that has the GPU and its driver, to try the rest."
 
+_LOCK_THE_PROJECT = (
+    "The lock does not hold the project itself. Install that, or run `lora-env lock` without --no-project, "
+    "and then `lora-env sync`."
+)
+
 
 class Prover(Struct, frozen=True, kw_only=True, dict=True):
     """Makes the proof for one environment, into which a lock has been installed."""
@@ -120,6 +125,8 @@ class Prover(Struct, frozen=True, kw_only=True, dict=True):
 
     def _weighed(self, attempt: Attempt, failure: Failure, *, has_started: bool) -> Failure:
         """Return a failed import as a warning, unless the trainer needs that import."""
+        if self._lacks_project(failure):
+            failure = replace(failure, finding=replace(failure.finding, fix=_LOCK_THE_PROJECT))
         finding = failure.finding
         if self._is_excused(failure):
             remark = "It got as far as asking for a GPU, and there is none here."
@@ -181,15 +188,15 @@ class Prover(Struct, frozen=True, kw_only=True, dict=True):
 
         A lock may leave the project itself out, for the user to install.
         """
-        if failure is None or failure.provider:
-            return failure
-        root, module = self.trainer.code.root, failure.missing_module.partition(".")[0]
-        if failure.lacks_program or (module and (root / "src" / module).is_dir()):
-            fix = (
-                "The lock does not hold the project itself. Install that, or lock again without --no-project."
-            )
-            return _as_warning(failure, failure.finding.message.partition("\n")[0], fix)
+        if failure and self._lacks_project(failure):
+            return _as_warning(failure, failure.finding.message.partition("\n")[0], _LOCK_THE_PROJECT)
         return failure
+
+    def _lacks_project(self, failure: Failure) -> bool:
+        """Return whether what is missing is the project's own program, or a module in its `src` folder."""
+        module = failure.missing_module.partition(".")[0]
+        is_own = bool(module) and (self.trainer.code.root / "src" / module).is_dir()
+        return not failure.provider and (failure.lacks_program or is_own)
 
     def _evidence(self, outcomes: list[Outcome], starts: tuple[Start, ...]) -> str:
         """Return exactly what was tried, and how much of it worked."""
