@@ -22,6 +22,8 @@ settings.load_profile("seeded")
 
 # Without byte code on disk, every start of the command would compile all that it imports.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A batch file that stands in for a tool cannot spell every path, and finds Python by this variable.
+os.environ["TESTS_PYTHON"] = sys.executable
 
 NO_GPU = {"CUDA_VISIBLE_DEVICES": "", "HIP_VISIBLE_DEVICES": "-1"}
 # On Windows, Python's UTF-8 mode would hide every fault with the code page.

@@ -1,5 +1,7 @@
 """A compiler is demanded only where the build needs it."""
 
+import sys
+
 import pytest
 
 from lora_env.distributions.source_trees import torch_evidence
@@ -24,6 +26,7 @@ def test_what_a_build_compiles(tmp_path, files, compiles):
     assert torch_evidence(tmp_path).compiles == compiles
 
 
+@pytest.mark.skipif(sys.platform != "linux", reason="the stand-ins are PyPI's Linux builds")
 def test_deepspeed_installs_with_no_compiler(project, pypi):
     for name in ("wheel", "ninja", "packaging"):
         pypi.wheel(name, "70.0")

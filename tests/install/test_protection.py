@@ -7,7 +7,7 @@ import subprocess
 import pytest
 from uv import find_uv_bin
 
-from support.installing import Runtime, call, install, ok, uv
+from support.installing import Runtime, call, install, need_git, ok, uv
 
 
 @pytest.fixture
@@ -28,6 +28,7 @@ def pip_install(project, *words):
 
 
 def test_the_stack_stays_until_the_protection_is_lifted(locked):
+    need_git()
     subprocess.run(["git", "init", "-q"], cwd=locked.root, check=True)
     (note,) = (f for f in ok(locked.sync("--protect")).json["findings"] if f["id"] == "protected")
     assert "torch" in note["packages"] and "--no-protect" in note["fix"]

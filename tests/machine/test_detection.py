@@ -370,7 +370,7 @@ def with_program(root: Path, name: str, code: str, folder: str = "bin") -> Syste
     script = place / "program.py"
     script.write_text(f"import os, sys, time\n{code}\n", encoding="utf-8")
     if sys.platform == "win32":
-        (place / f"{name}.bat").write_text(f'@"{sys.executable}" "{script}" %*\n')
+        (place / f"{name}.bat").write_text('@"%TESTS_PYTHON%" "%~dp0program.py" %*\n')
     else:
         (place / name).write_text(f'#!/bin/sh\nexec "{sys.executable}" "{script}" "$@"\n')
         (place / name).chmod(0o755)

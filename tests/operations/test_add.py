@@ -154,3 +154,11 @@ def test_the_api(trainer, monkeypatch):
     assert api.why("ink", **here).data["needed_by"] == ["plot"]
     assert api.remove("plot", no_sync=True, **here).data["changes"] == ["- ink 1.0", "- plot 2.0"]
     assert api.undo(**here).data["undone"]["command"] == "remove plot"
+
+
+def test_it_warns_of_a_setup_script_that_would_delete_the_additions(project, index):
+    locked_trainer(project, index)
+    project.write(".lora-env/pyvenv.cfg", "")
+    assert run(project, "add", "ink").ids("warning") == {"old-setup-script"}
+    project.write(".lora-env/tool/pyvenv.cfg", "")
+    assert run(project, "add", "plot").ids("warning") == set()

@@ -15,7 +15,7 @@ from lora_env.project.settings import Settings
 from lora_env.target import Target
 from support.driver import A100, LINUX
 from support.fake_index import project_files
-from support.installing import ok
+from support.installing import need_git, ok
 
 CPU = ("--gpu", "cpu")
 TARGET = Target(os="linux", arch="x86_64", python="3.11", backend="cpu")
@@ -196,6 +196,7 @@ def test_a_branch_is_locked_at_the_maintainers_commit(project, tmp_path, file, t
     folder.mkdir()
 
     def git(*words):
+        need_git()
         command = ["git", "-c", "user.name=a", "-c", "user.email=a@example.org", *words]
         return subprocess.check_output(command, cwd=folder, text=True).strip()
 

@@ -14,7 +14,7 @@ SCRIPTS = CHECKOUT / "scripts" / "bootstrap"
 SHELLS = {
     "sh": ("sh",),
     "ps1": ("pwsh", "-NoProfile", "-NonInteractive", "-File"),
-    "bat": ("cmd.exe", "/c"),
+    "bat": ("cmd.exe", "/c", "call"),
 }
 
 
@@ -34,12 +34,14 @@ def test_it_gets_the_tool_once_syncs_and_passes_the_exit_code_on(project, index,
     listed = project.write("trainer [1]/requirements.txt", "a\n")
     lines = "".join(f"import site; site.addsitedir({folder!a})\n" for folder in site.getsitepackages())
     data = wheel_bytes("lead", "1", metadata_text("lead", "1"), files={"lead.pth": lines})
+    additions = project.write("trainer [1]/.lora-env/requirements.txt", "# Mine.\n")
     source = str(project.write("the tool/lead-1-py3-none-any.whl", data))
 
     failed = setup(LORA_ENV_SOURCE=source.replace("-1-", "-2-"))
     assert (failed.code, "could not be installed" in failed.err) == (3, True)
     first = ok(setup("--gpu", "cpu", "--venv", "my env", "--json", LORA_ENV_SOURCE=source))
     assert (first.json["installed"], (listed.parent / "my env").is_dir()) == ({"a": "1.0"}, True)
+    assert additions.read_text() == "# Mine.\n"
     listed.write_text("a\nb\n")
     stale = setup("--locked", LORA_ENV_SOURCE=source)
     assert (stale.code, "stale-lock" in stale.out, "Installing" in stale.err) == (1, True, False)

@@ -95,7 +95,7 @@ class Project:
             cwd=self.root.parent,
             env=self.environment,
             capture_output=True,
-            text=True,
+            encoding="utf-8",
             check=False,
         )
         assert done.returncode == 0, done.stderr
@@ -132,7 +132,7 @@ class Project:
             "    print(*(facts.get(key, '[N/A]') for key in keys), sep=', ')\n"
         )
         if os.name == "nt":
-            (folder / "nvidia-smi.bat").write_text(f'@"{sys.executable}" "{script}" %*\n')
+            (folder / "nvidia-smi.bat").write_text('@"%TESTS_PYTHON%" "%~dp0smi.py" %*\n')
         else:
             (folder / "nvidia-smi").write_text(f'#!/bin/sh\nexec "{sys.executable}" "{script}" "$@"\n')
             (folder / "nvidia-smi").chmod(0o755)

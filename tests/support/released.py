@@ -5,6 +5,7 @@ import shutil
 import subprocess
 
 from support.fake_index import Served
+from support.installing import need_git
 
 # An address goes into locks and their digests, so it cannot have a port that changes. This name is reserved
 # and never looked up: the local index is the proxy, and git is led to a local folder.
@@ -37,6 +38,7 @@ def serve(release, project, index):
 
 def _commit(folder, environment):
     """Commit the folder's files with a fixed author and date, so that the commit's id is always the same."""
+    need_git()
     facts = {"NAME": "test", "EMAIL": "test@example.invalid", "DATE": "2025-01-01T00:00:00Z"}
     fixed = {f"GIT_{role}_{key}": value for role in ("AUTHOR", "COMMITTER") for key, value in facts.items()}
     steps = ("init -q --object-format=sha1", "-c core.fileMode=false add .", "commit -qm Tools", "tag v1")

@@ -175,9 +175,13 @@ def installed_in(site_packages: Path) -> Iterator[Installed]:
                 yield Installed(canonicalize_name(parts[1]), Version(parts[2]), info)
 
 
-def listed_folder(lines: bytes) -> str:
-    """Return the folder in the first line of an `.egg-link` or a `.pth` file, as Python reads it."""
-    return lines.partition(b"\n")[0].strip().decode(locale.getpreferredencoding(False), "surrogateescape")
+def listed_folders(lines: bytes) -> set[str]:
+    """Return the folders that the first line of an `.egg-link` or of `easy-install.pth` may stand for.
+
+    On Windows a path with accents has two, since setuptools has changed from the code page to UTF-8.
+    """
+    line = lines.partition(b"\n")[0].strip()
+    return {line.decode(codec, "surrogateescape") for codec in ("utf-8", locale.getpreferredencoding(False))}
 
 
 def _linked_in(site_packages: Path) -> Iterator[Installed]:
@@ -188,8 +192,8 @@ def _linked_in(site_packages: Path) -> Iterator[Installed]:
     for link in sorted(site_packages.glob("*.egg-link")):
         name, version, metadata = canonicalize_name(link.stem), Version("0"), None
         with contextlib.suppress(OSError, ValueError):
-            project = site_packages / listed_folder(link.read_bytes())
-            for path in project.glob("*.egg-info/PKG-INFO"):
+            projects = (site_packages / folder for folder in listed_folders(link.read_bytes()))
+            for path in (path for project in projects for path in project.glob("*.egg-info/PKG-INFO")):
                 fields = _parse_metadata(headers_of(_first_text(path)))
                 # A project that was renamed leaves an `.egg-info` of its old name beside the new one.
                 is_own = canonicalize_name(fields.get("name", "")) == name

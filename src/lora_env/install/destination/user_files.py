@@ -18,7 +18,7 @@ from pathlib import Path
 
 from lora_env import finding_ids
 from lora_env.environment.ownership import Owners, file_list, path_key
-from lora_env.environment.venvs import STATE, WORK_FOLDER, Installed, Venv, installed_in, listed_folder
+from lora_env.environment.venvs import STATE, WORK_FOLDER, Installed, Venv, installed_in, listed_folders
 from lora_env.errors import OutsideError
 from lora_env.files import write_atomically
 from lora_env.findings import Finding
@@ -251,9 +251,12 @@ def unlink_project(site_packages: Path, package: Installed) -> None:
     link, paths = site_packages / package.info.name, site_packages / "easy-install.pth"
     if not link.is_file():
         return
-    project = path_key(site_packages / listed_folder(link.read_bytes()))
+
+    def folders(line: bytes) -> set[str]:
+        return {path_key(site_packages / folder) for folder in listed_folders(line)}
+
     if paths.is_file():
         lines = paths.read_bytes().splitlines(keepends=True)
-        others = [line for line in lines if path_key(site_packages / listed_folder(line)) != project]
+        others = [line for line in lines if folders(line).isdisjoint(folders(link.read_bytes()))]
         write_atomically(paths, b"".join(others))
     delete_file(link)
