@@ -49,6 +49,7 @@ def inside(*command: str, code_page: str = "1252", folder: str = "") -> list[str
         **dict.fromkeys(("PIP_CERT", "SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), f"Z:{CERTIFICATES}"),
         "DEBIAN_FRONTEND": "noninteractive",
         "HOME": "/root",
+        "KMP_AFFINITY": "disabled",  # torch's OpenMP would otherwise abort on a call that Wine lacks.
         "LC_ALL": LOCALES[code_page],
         "PATH": "/usr/sbin:/usr/bin",
         "USER": USER,

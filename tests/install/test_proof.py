@@ -154,6 +154,17 @@ def test_no_failure_hides_another_or_is_blamed_on_another(tmp_path):
     ]
 
 
+def test_a_torch_that_crashes_is_not_blamed_on_all_that_import_it(project, index):
+    index.wheel("torch", "2.5.1", files={"torch/__init__.py": "import os\nos._exit(3)"})
+    index.wheel("optimizer", "1.0", files={"optimizer/__init__.py": "import torch"})
+    project.write("lora-env.toml", "torchvision = false\n")
+    project.write("requirements.txt", "torch==2.5.1\noptimizer\n")
+    gpu = "a100" if sys.platform == "linux" else "cpu"
+    ok(project.lock("--gpu", gpu))
+    failed = [f for f in project.sync("--gpu", gpu).json["findings"] if f["id"] == "import-failed"]
+    assert [finding["packages"] for finding in failed] == [["torch"]]
+
+
 def _python_that_sees(folder):
     venv = new_venv(folder / "venv")
     (venv.site_packages / "site.pth").write_text(str(folder / "site"))

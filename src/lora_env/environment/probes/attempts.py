@@ -9,6 +9,7 @@ from pathlib import Path
 import msgspec
 
 from lora_env.environment.probes.child import run_child
+from lora_env.matrix.judge import TORCH
 from lora_env.programs import exit_code_in_words
 from lora_env.values import Struct
 
@@ -63,6 +64,7 @@ class Prober(Struct):
 
         After a crash or a hang a new process goes on with the rest. An import can fail through the fault of
         an earlier one, which left a module half made, so a failure is tried again without the others.
+        If torch comes first and crashes or hangs, that is the only outcome, since the rest would too.
         """
         outcomes: list[Outcome] = []
         first_in_process = set()
@@ -74,6 +76,9 @@ class Prober(Struct):
                 continue
             first_in_process.add(len(outcomes))
             outcomes += self._in_one_process(rest)
+            first = outcomes[0]
+            if first.attempt.package == TORCH and first.error and not (first.traceback or first.deleted):
+                return [first]
         confirmed: set[str] = set()
         tries_left = _MOST_SECOND_TRIES
         for place, outcome in enumerate(outcomes):
