@@ -46,6 +46,12 @@ def test_the_copy_that_windows_would_load_counts(matrix, tmp_path, torch, beside
     assert advice in fault.fix if advice else fault is None
 
 
+def test_a_damaged_copy(matrix, tmp_path):
+    (tmp_path / "msvcp140.dll").write_text("<html>A download that went wrong</html>")
+    fault = fault_in_folders(matrix.catalog.visual_cpp, {"torch": Version("2.9.0")}, [], [], tmp_path)
+    assert "does not load" in fault.message
+
+
 def test_sync_and_check_name_it_and_installing_it_is_enough(project, index, tmp_path):
     project.write("matrix/catalog.toml", 'format = 1\n[visual-cpp]\nlibrary = "absent140.dll"\n')
     project.write("lora-env.toml", 'matrix = "matrix"\n')

@@ -50,7 +50,8 @@ def fault_in_folders(
         return MachineFault(finding_ids.RUNTIME_MISSING, "error", (name,), message, fix)
 
     def is_too_old(copy: Path) -> bool:
-        return (version := _version_of(copy)) is not None and version <= too_old
+        version = _version_of(copy) if too_old.major else None
+        return version is not None and version <= too_old
 
     copies = _copies(facts.library, [*before, system, *after])
     if not copies:
@@ -58,6 +59,9 @@ def fault_in_folders(
             f"this machine has no {facts.library}", f"Install it from {facts.installer}, and try again."
         )
     if not is_too_old(copies[0]):
+        # Only a copy that this Python would load anyway is tried, since `check` runs nothing of a stranger's.
+        if copies[0].parent in (system, Path(sys.base_prefix)) and not _loads(copies[0]):
+            return fault(f"{copies[0]} does not load", f"Install it from {facts.installer}, and try again.")
         return None
     problem = f"{copies[0]} is of version {_version_of(copies[0])}, which is too old for it"
     hiding = " and ".join(str(copy) for copy in copies if copy.parent in before and is_too_old(copy))
@@ -70,6 +74,16 @@ def fault_in_folders(
 
 def _copies(library: str, folders: Iterable[Path]) -> list[Path]:
     return list(filter(os.path.isfile, dict.fromkeys(folder / library for folder in folders)))
+
+
+def _loads(library: Path) -> bool:
+    import ctypes  # Only Windows gets here.
+
+    try:
+        ctypes.CDLL(str(library))
+    except OSError:
+        return False
+    return True
 
 
 def _version_of(library: Path) -> Version | None:
