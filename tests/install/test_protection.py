@@ -28,11 +28,8 @@ def pip_install(project, *words):
 
 
 def test_the_stack_stays_until_the_protection_is_lifted(locked):
-    need_git()
-    subprocess.run(["git", "init", "-q"], cwd=locked.root, check=True)
     (note,) = (f for f in ok(locked.sync("--protect")).json["findings"] if f["id"] == "protected")
     assert "torch" in note["packages"] and "--no-protect" in note["fix"]
-    assert "uv.toml" not in call(locked, "git", "status", "--short").out
     ok(locked.sync("--reinstall"))
     assert "constraint" in pip_install(locked, "torch==2.7.1+cpu").out
     assert uv(locked, "pip", "install", "greedy").code == 1
@@ -42,12 +39,21 @@ def test_the_stack_stays_until_the_protection_is_lifted(locked):
 
     ok(locked.sync("--no-protect"))
     assert not (locked.root / "uv.toml").exists()
-    assert "uv.toml" not in (locked.root / ".git" / "info" / "exclude").read_text()
     ok(uv(locked, "pip", "install", "greedy"))
     assert (
         locked.python("import os, torch; print(torch.__version__, 'PIP_CONSTRAINT' in os.environ)")
         == "2.16.0 False"
     )
+
+
+def test_git_does_not_see_the_settings_for_uv(locked):
+    need_git()
+    subprocess.run(["git", "init", "-q"], cwd=locked.root, check=True)
+    ok(locked.sync("--protect"))
+    assert (locked.root / "uv.toml").exists()
+    assert "uv.toml" not in call(locked, "git", "status", "--short").out
+    ok(locked.sync("--no-protect"))
+    assert "uv.toml" not in (locked.root / ".git" / "info" / "exclude").read_text()
 
 
 @pytest.mark.skipif(os.name == "nt" or not shutil.which("bash"), reason="needs bash")
