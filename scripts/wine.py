@@ -9,6 +9,7 @@ The first run builds the machine, and later runs keep it. If it cannot be built,
 """
 
 import argparse
+import configparser
 import inspect
 import os
 import shutil
@@ -21,11 +22,7 @@ from _bootstrap import CHECKOUT
 CANNOT_BE_SET_UP = 77
 LOCALES = {"1252": "en_US.UTF-8", "936": "zh_CN.UTF-8"}
 """Wine takes its code page from the locale in which it is started."""
-LANE = {
-    "1252": ["tests/windows"],
-    "936": ["tests/windows"],
-}
-"""The arguments for pytest under each code page."""
+LANE = CHECKOUT / "scripts" / "wine-lane.ini"
 
 MACHINE = Path(os.environ.get("LORA_ENV_WINE_DIR") or Path.home() / ".cache" / "lora-env-wine").absolute()
 ROOT = MACHINE / "debian-13"
@@ -117,6 +114,15 @@ def under_wine(command: list[str], code_page: str) -> int:
     return subprocess.call(inside("wine", *command, code_page=code_page, folder=COPY))
 
 
+def lane() -> dict[str, list[str]]:
+    """Return the arguments for pytest under each code page."""
+    pages = configparser.ConfigParser(allow_no_value=True, delimiters=("=",))
+    pages.optionxform = str
+    pages.read_string(LANE.read_text(encoding="utf-8"))
+    # There are more workers than usual, since the tests of held files mostly wait.
+    return {page: ["-n", "4", *pages[page]] for page in pages.sections()}
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("--code-page", choices=LOCALES, default="1252")
@@ -132,7 +138,7 @@ def main() -> int:
     copy_checkout()
     if options.run:
         return under_wine(options.run, options.code_page)
-    runs = {options.code_page: arguments} if arguments else LANE
+    runs = {options.code_page: arguments} if arguments else lane()
     codes = [under_wine(["python", "scripts/test.py", "-rfEs", *run], page) for page, run in runs.items()]
     return 1 if any(codes) else 0
 

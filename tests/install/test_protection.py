@@ -16,7 +16,7 @@ GPU = "a100" if sys.platform == "linux" else "cpu"
 
 @pytest.fixture
 def locked(project, pypi):
-    pypi.wheel("torch", "2.7.1+cpu")
+    pypi.wheel("torch", "2.7.1+other")
     pypi.wheel("greedy", "1.0", ["torch>=2.10"])
     pypi.wheel("modest", "1.0", ["torch"])
     project.write("requirements.txt", "torch==2.7.1")
@@ -35,7 +35,7 @@ def test_the_stack_stays_until_the_protection_is_lifted(locked):
     (note,) = (f for f in ok(locked.sync("--protect")).json["findings"] if f["id"] == "protected")
     assert "torch" in note["packages"] and "--no-protect" in note["fix"]
     ok(locked.sync("--reinstall"))
-    assert "constraint" in pip_install(locked, "torch==2.7.1+cpu").out
+    assert "constraint" in pip_install(locked, "torch==2.7.1+other").out
     assert uv(locked, "pip", "install", "greedy").code == 1
     ok(uv(locked, "pip", "install", "--upgrade", "modest"))
     assert locked.run("run", "--", find_uv_bin(), "pip", "install", "--no-config", "greedy").code == 1

@@ -2,20 +2,12 @@
 
 import os
 import shutil
-import subprocess
 
 import pytest
 
 from support.fake_index import project_files
 from support.installing import Runtime, install, lock, ok, snapshot
-
-
-def link_folder(link, target):
-    """Make a junction on Windows, where a symbolic link needs a privilege, and else a symbolic link."""
-    if os.name == "nt":
-        subprocess.run(["cmd", "/c", "mklink", "/J", link, target], check=True, capture_output=True)
-    else:
-        link.symlink_to(target)
+from support.windows import link_folder
 
 
 def move_out(folder, to):

@@ -1,4 +1,4 @@
-"""What the tests that run only as Windows programs share."""
+"""What the tests share that run, or also run, as Windows programs."""
 
 import contextlib
 import os
@@ -21,6 +21,16 @@ def next_release_locked(project, index, files=None):
     ok(project.sync("--gpu", "cpu"))
     lock(project, "a==2.0\nb\n")
     return project
+
+
+def link_folder(link, target):
+    """Make a junction on Windows, where a symbolic link needs a privilege, and else a symbolic link."""
+    if os.name != "nt":
+        link.symlink_to(target)
+    elif subprocess.run(
+        ["cmd", "/c", "mklink", "/J", link, target], capture_output=True, check=False
+    ).returncode:
+        pytest.skip("junctions cannot be made here, as under Wine 10")
 
 
 def leftovers(project):
