@@ -12,9 +12,11 @@ import argparse
 import configparser
 import inspect
 import os
+import queue
 import shutil
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from _bootstrap import CHECKOUT
@@ -23,6 +25,7 @@ CANNOT_BE_SET_UP = 77
 LOCALES = {"1252": "en_US.UTF-8", "936": "zh_CN.UTF-8"}
 """Wine takes its code page from the locale in which it is started."""
 LANE = CHECKOUT / "scripts" / "wine-lane.ini"
+TESTS = ("python", "scripts/test.py", "-rfEs", "-p", "no:cacheprovider")
 
 MACHINE = Path(os.environ.get("LORA_ENV_WINE_DIR") or Path.home() / ".cache" / "lora-env-wine").absolute()
 ROOT = MACHINE / "debian-13"
@@ -114,13 +117,39 @@ def under_wine(command: list[str], code_page: str) -> int:
     return subprocess.call(inside("wine", *command, code_page=code_page, folder=COPY))
 
 
-def lane() -> dict[str, list[str]]:
-    """Return the arguments for pytest under each code page."""
-    pages = configparser.ConfigParser(allow_no_value=True, delimiters=("=",))
-    pages.optionxform = str
-    pages.read_string(LANE.read_text(encoding="utf-8"))
-    # There are more workers than usual, since the tests of held files mostly wait.
-    return {page: ["-n", "4", *pages[page]] for page in pages.sections()}
+def run_lane() -> list[int]:
+    """Run the parts of the lane side by side, and return their exit codes.
+
+    Each call to Windows is a message to Wine's server, which takes twice as long from another core. So each
+    part gets one core, and a server of its own.
+    """
+    parts = configparser.ConfigParser(allow_no_value=True, delimiters=("=",))
+    parts.optionxform = str
+    parts.read_string(LANE.read_text(encoding="utf-8"))
+    free_cores = queue.SimpleQueue()
+    for core in os.sched_getaffinity(0):
+        free_cores.put(core)
+
+    def run(part: str) -> int:
+        command = inside("wine", *TESTS, "-n", "2", *parts[part], code_page=part.split()[0], folder=COPY)
+        core = free_cores.get()
+        done = subprocess.run(
+            ["taskset", "--cpu-list", str(core), *command],
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            check=False,
+        )
+        free_cores.put(core)
+        sys.stdout.buffer.write(f"\nUnder Wine, code page {part}\n".encode() + done.stdout)
+        sys.stdout.flush()
+        return done.returncode
+
+    # This makes the venv that all the parts share.
+    if code := under_wine([*TESTS, "--version"], "1252"):
+        return [code]
+    with ThreadPoolExecutor(free_cores.qsize()) as pool:
+        return list(pool.map(run, parts.sections()))
 
 
 def main() -> int:
@@ -138,8 +167,7 @@ def main() -> int:
     copy_checkout()
     if options.run:
         return under_wine(options.run, options.code_page)
-    runs = {options.code_page: arguments} if arguments else lane()
-    codes = [under_wine(["python", "scripts/test.py", "-rfEs", *run], page) for page, run in runs.items()]
+    codes = [under_wine([*TESTS, *arguments], options.code_page)] if arguments else run_lane()
     return 1 if any(codes) else 0
 
 

@@ -27,7 +27,14 @@ FLAGS_OF_OTHER_PROGRAMS = {
         *("--no-deps", "--no-build-isolation", "-I", "--force-reinstall", "--no-cache-dir", "--trusted-host"),
     },
     "performance.md": {"--rounds", "--rows", "--index-copy", "--generate-hashes"},  # the benchmark's and uv's
-    "development.md": {"--slow", "--strict", "--uv", "-k", "-m"},  # pytest's, mypy's and our scripts'
+    "development.md": {
+        "--code-page",
+        "--slow",
+        "--strict",
+        "--uv",
+        "-k",
+        "-m",
+    },  # pytest's, mypy's and our scripts'
     "README.md": {"--slow"},
 }
 
