@@ -57,6 +57,13 @@ def test_windows_cpu_torch_beside_a_cuda_xformers(project, windows):
     assert result.json["packages"]["torch"] == "2.5.1+cpu"
 
 
+def test_without_a_card_no_cpu_build_of_xformers_is_promised(project, windows):
+    windows.add("torch", "2.3.1", files=torch_files("2.3.1+cpu"))
+    windows.add("xformers", "0.0.27", files=xformers_files("2.3.1+cu118", 1108))
+    (fault,) = (f for f in check(project).json["findings"] if f["severity"] == "error")
+    assert "cu118 build of torch" in fault["fix"] and "remove xformers" in fault["fix"]
+
+
 def test_the_files_count_and_not_the_label(project, windows):
     """conda's builds have a bare version, which on Windows would be PyPI's CPU build."""
     windows.add("torch", "2.5.1", files=torch_files("2.5.1", "12.4"))

@@ -7,10 +7,12 @@ from collections.abc import Sequence
 from lora_env import finding_ids
 from lora_env.environment.venvs import Installed
 from lora_env.findings import Finding
+from lora_env.install.plan import OURSELVES
 from lora_env.install.selection import LockMatch
 from lora_env.values import replace
 
 _HOW_TO_REMOVE = "It was added by hand; `lora-env sync --exact` removes it."
+_HOW_TO_MOVE_OUT = "lora-env may stop working in this venv. If it does, install it into a venv of its own."
 
 
 def findings_about_added(packages: Sequence[Installed], match: LockMatch) -> list[Finding]:
@@ -35,5 +37,11 @@ def findings_about_added(packages: Sequence[Installed], match: LockMatch) -> lis
     listed = ", ".join(f"{name} {version}" for name, version in added.items())
     return [
         Finding(finding_ids.ADDED_BY_HAND, "note", tuple(added), f"kept, though not in the lock: {listed}"),
-        *(replace(finding, fix=f"{finding.fix} {_HOW_TO_REMOVE}".strip()) for finding in conflicts),
+        *map(_with_advice, conflicts),
     ]
+
+
+def _with_advice(conflict: Finding) -> Finding:
+    """Add the way out of a conflict. For lora-env itself that is not `--exact`, which keeps it."""
+    advice = _HOW_TO_MOVE_OUT if OURSELVES in conflict.packages else _HOW_TO_REMOVE
+    return replace(conflict, fix=f"{conflict.fix} {advice}".strip())

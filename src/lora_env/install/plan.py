@@ -14,7 +14,7 @@ from lora_env.project.local import folder_digest, source_digest
 from lora_env.values import Struct
 
 PIP = "pip"
-_OURSELVES = "lora-env"
+OURSELVES = "lora-env"
 
 
 class Plan(Struct, frozen=True):
@@ -85,9 +85,9 @@ def make_plan(lock: Lock, venv: Venv, root: Path, *, exact: bool, reinstall: boo
     locked = {package.name: package for package in lock.packages}
     unlocked = {name: dist for name, dist in installed.items() if name not in locked and name != PIP}
     added = set() if exact else {name for name in unlocked if name not in recorded}
-    ours = unlocked.get(_OURSELVES) if Path(sys.prefix).resolve() == venv.path.resolve() else None
+    ours = unlocked.get(OURSELVES) if Path(sys.prefix).resolve() == venv.path.resolve() else None
     if ours and (ours.is_from_an_index or not fresh):
-        added.add(_OURSELVES)
+        added.add(OURSELVES)
     kept = _with_dependencies(added, unlocked, lock)
     remove = [dist for name, dist in unlocked.items() if name not in kept]
 

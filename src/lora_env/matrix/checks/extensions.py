@@ -80,6 +80,8 @@ def _check_runtime(
             f"and torch {labelled(torch, torch_flavour)} for {torch_flavour.in_words}"
         )
         fix = f"Use a {torch_flavour} build of {name}."
+        if torch_flavour.family == "cpu":  # Many extensions have no such build.
+            fix = f"Use a {flavour} build of torch. For the CPU, remove {name}, unless it has a cpu build."
         yield Finding(finding_ids.CUDA_MISMATCH, "error", (name, TORCH), message, fix)
 
 
