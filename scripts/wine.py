@@ -16,6 +16,7 @@ import queue
 import shutil
 import subprocess
 import sys
+from collections.abc import Iterable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -52,6 +53,7 @@ def inside(*command: str, code_page: str = "1252", folder: str = "") -> list[str
         "KMP_AFFINITY": "disabled",  # torch's OpenMP would otherwise abort on a call that Wine lacks.
         "LC_ALL": LOCALES[code_page],
         "PATH": "/usr/sbin:/usr/bin",
+        "PIP_COMPILE": "0",  # Most of what pip would compile for the tests' venv is never imported.
         "USER": USER,
         "WINEDEBUG": "-all",
         # NumPy aborts on Wine's own C runtime. The others would offer downloads or a debugger's window.
@@ -130,8 +132,8 @@ def run_lane() -> list[int]:
     for core in os.sched_getaffinity(0):
         free_cores.put(core)
 
-    def run(part: str) -> int:
-        command = inside("wine", *TESTS, "-n", "2", *parts[part], code_page=part.split()[0], folder=COPY)
+    def run(part: str, arguments: Iterable[str]) -> int:
+        command = inside("wine", *TESTS, "-n", "2", *arguments, code_page=part.split()[0], folder=COPY)
         core = free_cores.get()
         done = subprocess.run(
             ["taskset", "--cpu-list", str(core), *command],
@@ -145,11 +147,10 @@ def run_lane() -> list[int]:
         sys.stdout.flush()
         return done.returncode
 
-    # This makes the venv that all the parts share.
-    if code := under_wine([*TESTS, "--version"], "1252"):
+    if code := run("1252 making the venv that all the parts share", ["--version"]):
         return [code]
     with ThreadPoolExecutor(free_cores.qsize()) as pool:
-        return list(pool.map(run, parts.sections()))
+        return list(pool.map(lambda part: run(part, parts[part]), parts.sections()))
 
 
 def main() -> int:
