@@ -256,7 +256,8 @@ def unlink_project(site_packages: Path, package: Installed) -> None:
         return {path_key(site_packages / folder) for folder in listed_folders(line)}
 
     if paths.is_file():
+        project = folders(link.read_bytes())
         lines = paths.read_bytes().splitlines(keepends=True)
-        others = [line for line in lines if folders(line).isdisjoint(folders(link.read_bytes()))]
+        others = [line for line in lines if folders(line).isdisjoint(project)]
         write_atomically(paths, b"".join(others))
     delete_file(link)
