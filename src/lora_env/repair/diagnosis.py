@@ -117,8 +117,8 @@ class Diagnosis:
 
     def has_no_known_cure(self, error: Finding) -> bool:
         """Return whether a package fails to link with torch, and the matrix knows no build that does."""
-        is_of_links = error in self._file_errors and TORCH in error.packages[1:]
-        return is_of_links and not self.is_in_stack(error.packages[0])
+        fails_to_link = error in self._file_errors and TORCH in error.packages[1:]
+        return fails_to_link and not self.is_in_stack(error.packages[0])
 
     def keepable(self, candidate: TorchCandidate | None) -> set[str]:
         """Return the names of the installed packages that can stay as they are beside this torch."""

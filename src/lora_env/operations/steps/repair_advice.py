@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import re
 from pathlib import Path
 
@@ -17,9 +16,10 @@ from lora_env.matrix.load import Matrix
 from lora_env.operations.steps.verdict import Verdict, examine_environment
 from lora_env.operations.workspace import Workspace
 from lora_env.target import Target, TargetSpec
-from lora_env.values import replace
+from lora_env.values import Struct, replace
 
 _REPAIR = r"`[^`]* --fix[^`]*`"
+_OUR_COMMAND = r"`[^`]*lora-env [^`]*`"
 _BEYOND_REPAIR = (finding_ids.MISSING_MODULE, finding_ids.PYTHON_UNSUPPORTED)
 """No repair guesses the package of a missing module or installs another Python."""
 _NO_BUILD = (
@@ -31,6 +31,14 @@ _BUILD_ANEW = (
     "As the environment is now, lora-env sees nothing in it that other releases would mend. "
     "To build it anew, run `lora-env lock`, then `lora-env sync --reinstall`, in the program's folder."
 )
+
+
+class _Correction(Struct, frozen=True):
+    """A change to the advice of each finding that offers `check --fix`."""
+
+    added: str
+    dropped: str = ""
+    """A pattern for the commands that would not work, if there are any."""
 
 
 def _has_a_stack(matrix: Matrix, target: Target) -> bool:
@@ -54,8 +62,8 @@ def may_be_repaired(environment: Environment, verdict: Verdict, matrix: Matrix) 
     from lora_env.repair.diagnosis import Diagnosis  # A healthy environment does without it.
 
     diagnosis = Diagnosis(environment, verdict.inventory, verdict.judge(matrix), errors)
-    of_links = (finding_ids.TORCH_MISMATCH, finding_ids.CUDA_MISMATCH, finding_ids.CPU_BUILD)
-    if all(error.id in of_links and diagnosis.has_no_known_cure(error) for error in errors):
+    link_faults = (finding_ids.TORCH_MISMATCH, finding_ids.CUDA_MISMATCH, finding_ids.CPU_BUILD)
+    if all(error.id in link_faults and diagnosis.has_no_known_cure(error) for error in errors):
         return False
     return TORCH not in verdict.inventory.versions or _has_a_stack(matrix, verdict.target)
 
@@ -67,30 +75,35 @@ def with_workable_advice(explanation: Explanation, workspace: Workspace) -> Expl
     """
     if not any(re.search(_REPAIR, finding.fix) for finding in explanation.findings):
         return explanation
-    place, dropped, added = explanation.place, "", ""
-    if not _is_served(explanation.facts, workspace.matrix):
-        dropped, added = "`[^`]*lora-env [^`]*`", _NO_BUILD
-    elif place.environment:
-        with contextlib.suppress(LoraEnvError, OSError):
-            environment = Environment.at(Path(place.environment))
-            verdict = examine_environment(workspace, environment, TargetSpec())
-            if TORCH not in verdict.inventory.versions or may_be_repaired(
-                environment, verdict, workspace.matrix
-            ):
-                return explanation
-            lacks_gpu = any(finding.id == finding_ids.NO_GPU for finding in verdict.findings)
-            if lacks_gpu and explanation.cause in (finding_ids.CPU_BUILD, finding_ids.GPU_UNSUPPORTED):
-                added = _NAME_THE_GPU
-            else:
-                dropped, added = _REPAIR, _BUILD_ANEW
+    if not (correction := _correction(explanation, workspace)):
+        return explanation
 
     def reworded(finding: Finding) -> Finding:
-        if not (added and re.search(_REPAIR, finding.fix)):
+        if not re.search(_REPAIR, finding.fix):
             return finding
-        rest = _without_ways(finding.fix, dropped) if dropped else finding.fix
-        return replace(finding, fix=f"{rest} {place.fit(added)}".strip())
+        rest = _without_ways(finding.fix, correction.dropped) if correction.dropped else finding.fix
+        return replace(finding, fix=f"{rest} {explanation.place.fit(correction.added)}".strip())
 
     return replace(explanation, findings=tuple(map(reworded, explanation.findings)))
+
+
+def _correction(explanation: Explanation, workspace: Workspace) -> _Correction | None:
+    """Return how the advice has to change, or None if `check --fix` may work or that cannot be told."""
+    if not _is_served(explanation.facts, workspace.matrix):
+        return _Correction(_NO_BUILD, dropped=_OUR_COMMAND)
+    if not explanation.place.environment:
+        return None
+    try:
+        environment = Environment.at(Path(explanation.place.environment))
+        verdict = examine_environment(workspace, environment, TargetSpec())
+        if TORCH not in verdict.inventory.versions or may_be_repaired(environment, verdict, workspace.matrix):
+            return None
+    except (LoraEnvError, OSError):
+        return None
+    lacks_gpu = any(finding.id == finding_ids.NO_GPU for finding in verdict.findings)
+    if lacks_gpu and explanation.cause in (finding_ids.CPU_BUILD, finding_ids.GPU_UNSUPPORTED):
+        return _Correction(_NAME_THE_GPU)
+    return _Correction(_BUILD_ANEW, dropped=_REPAIR)
 
 
 def _is_served(facts: Facts, matrix: Matrix) -> bool:
