@@ -10,6 +10,7 @@ import pytest
 from lora_env.environment.probes.attempts import Attempt, Prober
 from lora_env.environment.probes.child import run_child
 from lora_env.install.proof.starting import run_start
+from support.driver import PYPI_GPU
 from support.installing import TOOL, Runtime, lock, new_venv, ok
 
 BROKEN = "raise ValueError('it is broken')\n"
@@ -159,9 +160,8 @@ def test_a_torch_that_crashes_is_not_blamed_on_all_that_import_it(project, index
     index.wheel("optimizer", "1.0", files={"optimizer/__init__.py": "import torch"})
     project.write("lora-env.toml", "torchvision = false\n")
     project.write("requirements.txt", "torch==2.5.1\noptimizer\n")
-    gpu = "a100" if sys.platform == "linux" else "cpu"
-    ok(project.lock("--gpu", gpu))
-    failed = [f for f in project.sync("--gpu", gpu).json["findings"] if f["id"] == "import-failed"]
+    ok(project.lock("--gpu", PYPI_GPU))
+    failed = [f for f in project.sync("--gpu", PYPI_GPU).json["findings"] if f["id"] == "import-failed"]
     assert [finding["packages"] for finding in failed] == [["torch"]]
 
 

@@ -3,15 +3,12 @@
 import os
 import shutil
 import subprocess
-import sys
 
 import pytest
 from uv import find_uv_bin
 
+from support.driver import PYPI_GPU
 from support.installing import Runtime, call, install, need_git, ok, uv
-
-GPU = "a100" if sys.platform == "linux" else "cpu"
-"""The device that PyPI's torch serves on this system."""
 
 
 @pytest.fixture
@@ -20,7 +17,7 @@ def locked(project, pypi):
     pypi.wheel("greedy", "1.0", ["torch>=2.10"])
     pypi.wheel("modest", "1.0", ["torch"])
     project.write("requirements.txt", "torch==2.7.1")
-    ok(project.lock("--gpu", GPU))
+    ok(project.lock("--gpu", PYPI_GPU))
     project.environment["PIP_INDEX_URL"] = project.environment["UV_DEFAULT_INDEX"]
     del project.environment["UV_NO_CONFIG"]
     project.environment["XDG_CONFIG_HOME"] = project.environment["APPDATA"] = str(project.root.parent)
@@ -72,9 +69,9 @@ def test_a_project_with_settings_for_uv_keeps_them_and_is_protected_once_activat
 
 def test_the_pins_follow_a_repair(locked):
     ok(locked.sync("--protect"))
-    needed_on_linux = ("triton==3.1.0", "nvidia-cudnn-cu12==9.1.0.70") if GPU != "cpu" else ()
+    needed_on_linux = ("triton==3.1.0", "nvidia-cudnn-cu12==9.1.0.70") if PYPI_GPU != "cpu" else ()
     install(locked, "--no-config", "torch==2.5.1", *needed_on_linux, "torchvision==0.21.0")
-    ok(locked.run("check", "--gpu", GPU, "--fix", "--yes"))
+    ok(locked.run("check", "--gpu", PYPI_GPU, "--fix", "--yes"))
     for path in (locked.root / "uv.toml", locked.venv.site_packages / "_lora_env_protect.txt"):
         assert f"torch==={locked.installed['torch']}" in path.read_text() and "2.7.1" not in path.read_text()
 
@@ -86,5 +83,5 @@ def test_the_running_python_is_protected_on_request(locked):
 
 
 def test_init_turns_it_on(locked):
-    ok(locked.run("init", "--gpu", GPU))
+    ok(locked.run("init", "--gpu", PYPI_GPU))
     assert "protect = true" in (locked.root / "lora-env.toml").read_text()

@@ -14,6 +14,8 @@ CHECKOUT = Path(__file__).resolve().parents[2]
 SHARED = CHECKOUT.parent / "shared"
 LINUX = ("--os", "linux", "--arch", "x86_64", "--python", "3.11")
 A100 = ("--gpu", "a100", *LINUX)
+PYPI_GPU = "a100" if sys.platform == "linux" else "cpu"
+"""The device that PyPI's torch serves on this system."""
 _TIMEOUT = 900
 
 
